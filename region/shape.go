@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"iter"
 	"strings"
+
+	"github.com/residency/residency/internal/box/private"
 )
 
 // A Shape is an immutable set of bytes: one range, or the rows of a strided
@@ -64,25 +66,17 @@ func (s Shape) runs(yield func(Range) bool) {
 	}
 }
 
-// Dims yields s as nested repeats, the innermost first: the bytes of one row, with a
-// Stride of one, and then each dimension that is left after folding. It yields nothing
-// if s is empty, or if those dimensions interleave.
-func (s Shape) Dims() iter.Seq[Dim] {
-	return func(yield func(Dim) bool) { s.dims(yield) }
-}
+func init() { private.ShapeDims = Shape.dims }
 
-func (s Shape) dims(yield func(Dim) bool) {
+// dims is box.Dims.
+func (s Shape) dims() (width int64, outer []Dim) {
 	switch {
-	case s.Empty():
 	case s.IsContiguous():
-		yield(Dim{s.bounds.Len(), 1})
-	case s.p.list == nil && yield(Dim{s.p.width, 1}):
-		for _, d := range s.p.dims[:s.p.ndims] {
-			if !yield(d) {
-				return
-			}
-		}
+		return s.bounds.Len(), nil
+	case s.p.list != nil:
+		return 0, nil
 	}
+	return s.p.width, s.p.dims[:s.p.ndims:s.p.ndims]
 }
 
 // Rank returns how many bytes of s lie below off. For a byte of s, that is its

@@ -175,15 +175,18 @@ func (g *group) widerLocked() region.Shape {
 	if !g.anyPitch || g.shape.IsContiguous() {
 		return region.Shape{}
 	}
-	dims, bounds := slices.Collect(g.shape.Dims()), g.shape.Bounds()
+	bounds := g.shape.Bounds()
+	width, outer := box.Dims(g.shape)
+	if width == 0 {
+		return region.Shape{}
+	}
 	for r := range p.st.onLocked(p.mem).replicas.Overlapping(byteAt(bounds.Lo)) {
-		old := slices.Collect(r.shape.Dims())
-		if len(old) != len(dims) || r.shape.Bounds().Lo != bounds.Lo || !slices.Equal(old[1:], dims[1:]) || 2*old[0].Count < dims[0].Count {
+		oldWidth, oldOuter := box.Dims(r.shape)
+		if r.shape.Bounds().Lo != bounds.Lo || !slices.Equal(oldOuter, outer) || 2*oldWidth < width {
 			continue
 		}
-		width := dims[0].Count
-		width += min(width, dims[1].Stride-width, p.st.buf.size()-bounds.Hi)
-		if s, err := region.Strided(bounds.Lo, width, dims[1:]...); err == nil && s.Size() <= p.mem.pool.Longest() {
+		wider := width + min(width, outer[0].Stride-width, p.st.buf.size()-bounds.Hi)
+		if s, err := region.Strided(bounds.Lo, wider, outer...); err == nil && s.Size() <= p.mem.pool.Longest() {
 			return s
 		}
 	}

@@ -2,7 +2,10 @@
 // same whatever its number of rows.
 package box
 
-import "github.com/residency/residency/region"
+import (
+	"github.com/residency/residency/internal/box/private"
+	"github.com/residency/residency/region"
+)
 
 // A Box is Rows rows of Width bytes, which start at Lo and are Pitch apart. It is not
 // empty. Its rows do not overlap, and Pitch means nothing if there is one.
@@ -72,16 +75,23 @@ func (b *Box) Append(o Box) bool {
 	return true
 }
 
-// A layout is what region.Shape.Dims yields.
+var shapeDims = private.ShapeDims.(func(region.Shape) (int64, []region.Dim))
+
+// Dims returns the width of the rows of s, and the dimensions that repeat them, innermost
+// first. The width is zero if s is empty, or if its dimensions interleave. The slice belongs
+// to s, so do not change it.
+func Dims(s region.Shape) (width int64, outer []region.Dim) { return shapeDims(s) }
+
+// A layout is a shape as nested repeats: the bytes of one row, then the outer dimensions.
 type layout struct {
 	dims [region.MaxDims + 1]region.Dim
 	n    int
 }
 
 func (l *layout) set(s region.Shape) {
-	for d := range s.Dims() {
-		l.dims[l.n] = d
-		l.n++
+	if width, outer := Dims(s); width > 0 {
+		l.dims[0] = region.Dim{Count: width, Stride: 1}
+		l.n = 1 + copy(l.dims[1:], outer)
 	}
 }
 

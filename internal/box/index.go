@@ -45,15 +45,11 @@ type extent struct {
 
 func extentOf(s region.Shape) extent {
 	e := extent{bounds: s.Bounds()}
-	if !s.IsContiguous() {
-		var outer region.Dim
-		for outer = range s.Dims() {
-			continue
-		}
-		if e.pitch = outer.Stride; e.pitch > 0 {
-			lo := e.bounds.Lo % e.pitch
-			e.columns = region.Range{Lo: lo, Hi: lo + e.bounds.Len() - (outer.Count-1)*e.pitch}
-		}
+	if _, dims := Dims(s); len(dims) > 0 {
+		outer := dims[len(dims)-1]
+		e.pitch = outer.Stride
+		lo := e.bounds.Lo % e.pitch
+		e.columns = region.Range{Lo: lo, Hi: lo + e.bounds.Len() - (outer.Count-1)*e.pitch}
 	}
 	return e
 }
