@@ -28,16 +28,6 @@ type Native interface {
 	API() string
 }
 
-// NativeFor returns the first native form of a kernel that is for an API, or nil.
-func (s Source) NativeFor(kernel, api string) Native {
-	for _, f := range s.Native[kernel] {
-		if f != nil && api != "" && f.API() == api {
-			return f
-		}
-	}
-	return nil
-}
-
 // Kept holds what native functions keep for one queue; see [Keep]. The zero value is
 // empty. It is not safe for concurrent use, which the calls of one queue do not need.
 type Kept struct {

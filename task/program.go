@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/native"
 )
 
 // A Program is a set of kernels, in one form or more. A runtime builds it once for
@@ -30,7 +31,7 @@ type Kernel struct {
 
 // isNativeOn reports whether w would run a native form of k.
 func (k Kernel) isNativeOn(w *worker) bool {
-	return k.program != nil && k.program.source.NativeFor(k.name, w.info.NativeAPI) != nil
+	return k.program != nil && native.Form(&k.program.source, k.name, w.info.NativeAPI) != nil
 }
 
 // A build is a program on one device.

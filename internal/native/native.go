@@ -10,12 +10,22 @@ import (
 	"github.com/residency/residency/device"
 )
 
+// Form returns the first native form of a kernel that is for an API, or nil.
+func Form(src *device.Source, kernel, api string) device.Native {
+	for _, f := range src.Native[kernel] {
+		if f != nil && api != "" && f.API() == api {
+			return f
+		}
+	}
+	return nil
+}
+
 // Select returns, by kernel, the native forms in src that are for the device. One that
 // the backend does not accept as its own is a *device.BuildError.
 func Select(src device.Source, info *device.Info, accepts func(device.Native) bool) (map[string]device.Native, error) {
 	forms := map[string]device.Native{}
 	for name := range src.Native {
-		switch f := src.NativeFor(name, info.NativeAPI); {
+		switch f := Form(&src, name, info.NativeAPI); {
 		case f == nil:
 		case !accepts(f):
 			log := fmt.Sprintf("the native form of kernel %s is a %T that is nil or not the backend's", name, f)
