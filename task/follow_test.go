@@ -196,8 +196,8 @@ func TestAPolicySeesExpectedTimes(t *testing.T) {
 		h := w.submit(lasting("a", 10*ms, write(b[0]), read(b[2])))
 		here, there := seen.Candidates[0], seen.Candidates[1]
 		if !seen.Final || seen.Bytes != tileBytes || seen.Written != tileBytes || here.Overwritten != tileBytes || there.Overwritten != 0 ||
-			here.Run != 10*ms || there.Run != 40*ms || here.Backlog != 0 || there.Backlog != 40*ms ||
-			here.Transfer != 0 || there.Transfer < ms || there.Transfer > 3*ms {
+			here.KernelTime != 10*ms || there.KernelTime != 40*ms || here.WaitTime != 0 || there.WaitTime != 40*ms ||
+			here.CopyTime != 0 || there.CopyTime < ms || there.CopyTime > 3*ms {
 			t.Errorf("got %+v", seen)
 		}
 		// A policy that is no Rebalancer is asked once, and its answer stands.

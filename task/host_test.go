@@ -247,7 +247,7 @@ func TestBadTasksOfTheNewKindsAreRefused(t *testing.T) {
 		"discard of a read": {task.Discard(x.Read(0, 2)), task.ErrInvalid},
 		"discard of none":   {task.Discard(tracker.Access{}), task.ErrInvalid},
 		"negative scratch":  {kernel("set", 1, task.Scratch(-1), word(0)), task.ErrInvalid},
-		"huge scratch":      {kernel("set", 1, task.Scratch(math.MaxInt), task.Scratch(math.MaxInt)), tracker.ErrOutOfMemory},
+		"huge scratch":      {kernel("set", 1, task.Scratch(math.MaxInt64), task.Scratch(math.MaxInt64)), tracker.ErrOutOfMemory},
 		"reversed sum":      {kernel("set", 1, task.Sum(x, 2, 1), word(0)), tracker.ErrRange},
 		"sum of no buffer":  {kernel("set", 1, task.Sum(noBuffer, 0, 1), word(0)), task.ErrInvalid},
 		"read-only sum":     {kernel("set", 1, task.Sum(fixed, 0, 1), word(0)), tracker.ErrReadOnly},

@@ -50,7 +50,7 @@ type nodeCore struct {
 	need     int64         // the part of the worker's budget that it takes
 	room     int64         // of the worker's memory
 	resident []int64       // for each placement and operand, the bytes that were there when last described
-	transfer time.Duration // as Candidate.Transfer
+	transfer time.Duration // as Candidate.CopyTime
 	misses   bool          // some of its bytes were not on the worker
 	movable  bool          // a Rebalancer may still place it elsewhere
 	alone    bool          // it is launched only once its predecessors have ended and its bytes are in place

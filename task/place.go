@@ -101,12 +101,12 @@ func (rt *Runtime) choiceLocked(n *node, among []*placement, final bool, at inst
 		w := o.worker
 		c.Candidates = append(c.Candidates, Candidate{
 			Memory: w.memory, Index: w.index, Need: o.need, Room: o.room, Queued: w.queued, QueuedNeed: w.need,
-			Backlog: w.backlogLocked(counted, at), Run: n.timing.runLocked(w),
+			WaitTime: w.backlogLocked(counted, at), KernelTime: n.timing.runLocked(w),
 		})
 		if d := &c.Candidates[len(c.Candidates)-1]; w == n.worker { // it does not wait for itself
 			d.Queued, d.QueuedNeed = d.Queued-1, d.QueuedNeed-n.need
 			if n.stage >= counted {
-				d.Backlog = max(d.Backlog-n.expectedLocked(), 0)
+				d.WaitTime = max(d.WaitTime-n.expectedLocked(), 0)
 			}
 		}
 	}
@@ -120,7 +120,7 @@ func (rt *Runtime) choiceLocked(n *node, among []*placement, final bool, at inst
 	}
 	for i, o := range among {
 		d := &c.Candidates[i]
-		o.transfer, d.Backlog = d.Transfer, max(d.Backlog, f.freeIn)
+		o.transfer, d.WaitTime = d.CopyTime, max(d.WaitTime, f.freeIn)
 	}
 	return c
 }
@@ -172,11 +172,11 @@ func (f *forecast) addOperand(index int) {
 		elsewhere := most - there // these may have to go down to the host before they come up
 		switch both := rt.link.timeLocked(size-there) + rt.link.timeLocked(elsewhere); {
 		case !op.reads:
-			d.Overwritten, d.Transfer = d.Overwritten+there, d.Transfer+rt.link.timeLocked(elsewhere)/2
+			d.Overwritten, d.CopyTime = d.Overwritten+there, d.CopyTime+rt.link.timeLocked(elsewhere)/2
 		case op.writes:
-			d.Overwritten, d.Resident, d.Transfer = d.Overwritten+there, d.Resident+there, d.Transfer+both*3/4
+			d.Overwritten, d.Resident, d.CopyTime = d.Overwritten+there, d.Resident+there, d.CopyTime+both*3/4
 		default:
-			d.Resident, d.Transfer = d.Resident+there, d.Transfer+both/time.Duration(readers)
+			d.Resident, d.CopyTime = d.Resident+there, d.CopyTime+both/time.Duration(readers)
 		}
 	}
 }

@@ -55,17 +55,17 @@ type Candidate struct {
 
 	// Expected times, from what the runtime has measured.
 
-	// Backlog is how long the task would wait there: for the work that is queued, and
+	// WaitTime is how long the task would wait there: for the work that is queued, and
 	// for the tasks that it follows. Unless the choice is Final, queued work counts only
 	// once all that it follows has been launched.
-	Backlog time.Duration
-	// Transfer is the task's share of the copies that placing it there causes. Bytes that
+	WaitTime time.Duration
+	// CopyTime is the task's share of the copies that placing it there causes. Bytes that
 	// it reads are shared with up to seven other queued readers. Bytes that it writes
 	// count for less, since they change their home and leave no second copy.
-	Transfer time.Duration
-	// Run is how long this kernel takes there, for about this grid and these bytes. Until
+	CopyTime time.Duration
+	// KernelTime is how long this kernel takes there, for about this grid and these bytes. Until
 	// it has run there, that is its time on another device, or else a millisecond.
-	Run time.Duration
+	KernelTime time.Duration
 }
 
 // EarliestFinish returns the default policy, which is a Rebalancer. A task goes where
@@ -75,21 +75,21 @@ func EarliestFinish() Policy { return earliestFinish{} }
 
 type earliestFinish struct{}
 
-func (d *Candidate) finish() time.Duration { return d.Backlog + d.Transfer + d.Run }
+func (d *Candidate) finish() time.Duration { return d.WaitTime + d.CopyTime + d.KernelTime }
 
 func (earliestFinish) Place(c Choice) int {
 	best := 0
 	if c.Final {
 		for i := range c.Candidates {
 			d, b := &c.Candidates[i], &c.Candidates[best]
-			if gain := b.finish() + b.Transfer - d.finish() - d.Transfer; gain > 0 || gain == 0 && d.Queued < b.Queued {
+			if gain := b.finish() + b.CopyTime - d.finish() - d.CopyTime; gain > 0 || gain == 0 && d.Queued < b.Queued {
 				best = i
 			}
 		}
 		return best
 	}
 	for i := range c.Candidates {
-		if c.Candidates[i].Transfer < c.Candidates[best].Transfer {
+		if c.Candidates[i].CopyTime < c.Candidates[best].CopyTime {
 			best = i
 		}
 	}
@@ -98,8 +98,8 @@ func (earliestFinish) Place(c Choice) int {
 	const run = 4
 	cheapest := &c.Candidates[best]
 	for i := range c.Candidates {
-		if d := &c.Candidates[i]; d.Transfer <= cheapest.Transfer+cheapest.Transfer/8 &&
-			d.finish()+run*(d.Transfer+d.Run) < cheapest.finish() && d.finish() < c.Candidates[best].finish() {
+		if d := &c.Candidates[i]; d.CopyTime <= cheapest.CopyTime+cheapest.CopyTime/8 &&
+			d.finish()+run*(d.CopyTime+d.KernelTime) < cheapest.finish() && d.finish() < c.Candidates[best].finish() {
 			best = i
 		}
 	}
@@ -111,8 +111,8 @@ func (earliestFinish) Move(c Choice) bool {
 		return false
 	}
 	from, to := &c.Candidates[0], &c.Candidates[1]
-	noise := to.Run/8 + copyLatency // so that a small error in the estimates moves nothing
-	return to.finish()+max(to.Transfer-from.Transfer, 0)+noise < from.finish()
+	noise := to.KernelTime/8 + copyLatency // so that a small error in the estimates moves nothing
+	return to.finish()+max(to.CopyTime-from.CopyTime, 0)+noise < from.finish()
 }
 
 // FirstFit returns a policy that picks the first device whose room holds the

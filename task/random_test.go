@@ -228,7 +228,7 @@ func (g *graph) addSomething() {
 	case 11:
 		g.addAcquire(i, lo, n)
 	case 12:
-		g.run("via", of(task.Data(to.Write(lo, lo+n)), task.Scratch(4*n), read), &step{reads: vs, writes: xs, apply: func() { copy(x, v) }})
+		g.run("via", of(task.Data(to.Write(lo, lo+n)), task.Scratch(int64(4*n)), read), &step{reads: vs, writes: xs, apply: func() { copy(x, v) }})
 	case 13:
 		temp := register(g.world, ramp[uint32](n, k))
 		g.run("blend", of(task.Data(to.ReadWrite(lo, lo+n)), task.Data(temp.Read(0, n)), word(k)), &step{reads: xs, writes: xs, apply: func() { blend(x, ramp[uint32](n, k), k) }})

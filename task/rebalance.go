@@ -135,7 +135,7 @@ func (w *worker) shouldMoveLocked(n *node, to *worker, at instant) (added time.D
 		slices.Reverse(among)
 	}
 	c := rt.choiceLocked(n, among, false, at)
-	added = c.Candidates[1].Transfer - c.Candidates[0].Transfer
+	added = c.Candidates[1].CopyTime - c.Candidates[0].CopyTime
 	return added, rt.rebalancer.Move(c) && to.builtLocked(n) != nil
 }
 

@@ -142,11 +142,11 @@ func Local(bytes int64) Arg { return Arg{kind: localArg, n: bytes} }
 // Scratch passes a pointer to memory that lasts for this task only. It counts against
 // the budget, under the label "task scratch", and orders nothing. Its contents are
 // undefined. With no bytes it is a null pointer.
-func Scratch(bytes int) Arg {
+func Scratch(bytes int64) Arg {
 	if bytes == 0 {
 		return Arg{kind: emptyArg}
 	}
-	return Arg{kind: scratchArg, n: int64(bytes)}
+	return Arg{kind: scratchArg, n: bytes}
 }
 
 // Stride passes, as an int64, the bytes from one element to the next along a
