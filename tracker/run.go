@@ -15,13 +15,13 @@ type Command struct {
 
 	Global, Local, Offset [3]int // as in device.Launch; a native kernel needs none
 
-	// Data is acquired as one Async set.
+	// Data is what the kernel reads and writes. It is acquired as one Async set, and each
+	// lease is an argument, in order.
 	Data []Access
-	// Args makes the kernel's first arguments from the leases of Data, for a kernel that
-	// needs their Strides or another order. It must not end them or keep them. If it is
-	// nil, each lease is an argument.
-	Args func(Leases) []device.Arg
-	// Values are the kernel's other arguments.
+	// DataArgs, unless it is nil, makes the arguments for Data instead. It is for a kernel
+	// that needs another order, or a lease's Strides. It must not end or keep the leases.
+	DataArgs func(Leases) []device.Arg
+	// Values are the arguments that follow those for Data.
 	Values []device.Arg
 }
 
@@ -50,7 +50,7 @@ func (m *Memory) Run(ctx context.Context, c Command) (device.Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer leases.Cancel() // unless they were released; this also covers a panic in c.Args
+	defer leases.Cancel() // unless they were released; this also covers a panic in c.DataArgs
 
 	ev, err := c.Queue.Launch(device.Launch{
 		Kernel: c.Kernel, Global: c.Global, Local: c.Local, Offset: c.Offset,
@@ -65,8 +65,8 @@ func (m *Memory) Run(ctx context.Context, c Command) (device.Event, error) {
 
 func (c *Command) arguments(leases Leases) []device.Arg {
 	args := make([]device.Arg, 0, len(leases)+len(c.Values))
-	if c.Args != nil {
-		args = append(args, c.Args(leases)...)
+	if c.DataArgs != nil {
+		args = append(args, c.DataArgs(leases)...)
 	} else {
 		for _, l := range leases {
 			args = append(args, l.Arg())

@@ -88,7 +88,7 @@ func TestRunMakesArgumentsFromLeases(t *testing.T) {
 	td.Must(r.gpu.Run(t.Context(), tracker.Command{
 		Kernel: r.kernel,
 		Data:   []tracker.Access{column.Read().Packed(), r.buf.Write(2, 4)},
-		Args: func(ls tracker.Leases) []device.Arg {
+		DataArgs: func(ls tracker.Leases) []device.Arg {
 			return []device.Arg{ls[1].Arg(), ls[0].Arg(), device.Value(int32(ls[0].Strides()[0]))}
 		},
 	}))(t)
@@ -126,7 +126,7 @@ func TestRunThatLaunchesNothingChangesNothing(t *testing.T) {
 	func() {
 		defer func() { td.Is(t, "the panic", recover().(error), errNegativeFactor) }()
 		c := r.scale(0, 4, 2)
-		c.Args = func(tracker.Leases) []device.Arg { panic(errNegativeFactor) }
+		c.DataArgs = func(tracker.Leases) []device.Arg { panic(errNegativeFactor) }
 		td.Must(r.gpu.Run(t.Context(), c))(t)
 	}()
 	r.endsWith(0, 1, 2, 3, 4, 5, 6, 7)
