@@ -71,7 +71,7 @@ func TestThePageShowsStalls(t *testing.T) {
 				w.Errorf("the page has no %q", want)
 			}
 		}
-		if got := w.snapshot("").Memories[1].Stats.Stalls; got != w.a.Stats().Stalls {
+		if got := w.snapshot("").Memories[1].Stats; got != w.a.Stats() {
 			w.Errorf("the JSON has %+v", got)
 		}
 	})

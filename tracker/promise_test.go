@@ -169,7 +169,7 @@ func TestPrefetchesAreCounted(t *testing.T) {
 		w.ok(m.Evict(w.ctx, b))
 	}
 	if s := m.Stats(); s.PrefetchesUsed != 1 || s.PrefetchesWasted != 1 {
-		t.Errorf("got %+v", s.Stalls)
+		t.Errorf("got %+v", s)
 	}
 }
 

@@ -45,20 +45,7 @@ func (s *Counts) add(a *ledger.Account) {
 	count(ledger.Filled, &s.Filled, nil)
 }
 
-// Stalls are running totals of how well copies overlap other work.
-type Stalls struct {
-	// Waits for copies, and for the events of earlier leases, a victim's included. Acquires
-	// wait, and so does whatever waits for the Events of an Async lease. Waits that overlap
-	// each count in full.
-	CopyWaits, EventWaits       int64
-	CopyWaitTime, EventWaitTime time.Duration
-
-	// Replicas that a Prefetch allocated or copied to, and that were then acquired, or else
-	// freed first.
-	PrefetchesUsed, PrefetchesWasted int64
-}
-
-func (s *Stalls) add(a *ledger.Account) {
+func (s *Stats) addStalls(a *ledger.Account) {
 	s.CopyWaits += a.Get(ledger.CopyWaits)
 	s.CopyWaitTime += time.Duration(a.Get(ledger.CopyWaitTime))
 	s.EventWaits += a.Get(ledger.EventWaits)
@@ -89,7 +76,18 @@ type Stats struct {
 	Stranded int64
 	Peak     int64 // the most bytes ever taken from the driver
 	Counts
-	Stalls
+
+	// The rest are running totals that tell how well copies overlap other work.
+
+	// Stalls: waits for a copy, and waits for the event of an earlier lease, such as one
+	// on a replica that is being evicted. An acquire can stall, and so can whatever waits
+	// for the Events of an Async lease. Stalls that overlap each count in full.
+	CopyWaits, EventWaits       int64
+	CopyWaitTime, EventWaitTime time.Duration
+
+	// Replicas that a Prefetch allocated or copied to. Used ones were then acquired, and
+	// wasted ones were freed first.
+	PrefetchesUsed, PrefetchesWasted int64
 }
 
 // Stats returns m's figures. It calls no driver, and takes time in proportion to
@@ -103,7 +101,7 @@ func (m *Memory) Stats() (s Stats) {
 	m.collectLocked()
 	for _, c := range m.ledger.All {
 		s.Counts.add(c)
-		s.Stalls.add(c)
+		s.addStalls(c)
 	}
 	m.mu.Unlock()
 	switch {
