@@ -155,7 +155,7 @@ func (r *rig) gemm(tile int, how style, pinned bool) (res result) {
 		s.limit(r.bytes(gemmBudget))
 		c := p.buffers[2]
 		res = r.measure(trial{
-			gpu: s.gpu,
+			session: s,
 			prepare: func() {
 				for _, buf := range p.buffers {
 					must(s.gpu.Evict(r.ctx, buf))

@@ -171,7 +171,7 @@ func (r *rig) passes(how style, pinned, prefetch bool) (res result) {
 	r.withSession(func(s *session) {
 		m := s.newModel(how, pinned)
 		s.limit(r.bytes(layersBudget))
-		res = r.measure(trial{gpu: s.gpu, warmUps: 2, run: func() { m.pass(ahead) }}, f)
+		res = r.measure(trial{session: s, warmUps: 2, run: func() { m.pass(ahead) }}, f)
 	})
 	return res
 }

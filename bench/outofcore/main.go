@@ -64,7 +64,7 @@ func parse(args []string, rows []row, out, log io.Writer) (o options, chosen []r
 	flags.IntVar(&o.runs, "runs", 3, "runs for each median, after a warm-up")
 	flags.IntVar(&o.ahead, "ahead", 4, "matrices that layers/prefetch fetches ahead")
 	flags.DurationVar(&o.deadline, "deadline", 45*time.Second, "for each row; a late one prints all stacks, and the next starts")
-	flags.StringVar(&o.profile, "cpuprofile", "", "write a CPU profile of each row's runs into this folder")
+	flags.StringVar(&o.profile, "profile", "", "run each row again, and write a CPU profile and a timeline into this folder")
 	only := flags.String("only", "", "run the rows that match this expression, such as gemm4096/tasks|tiny")
 	list := flags.Bool("list", false, "name the rows, and run none")
 	if err := flags.Parse(args); err != nil {

@@ -39,7 +39,7 @@ func TestSim(t *testing.T) {
 func TestOpenCL(t *testing.T) {
 	td.OpenCL(t, 1)
 	dir := t.TempDir()
-	measures(t, "-backend opencl -scale 64 -only 2048/tasks/plain|leases/p|ring -cpuprofile "+dir, 5)
+	measures(t, "-backend opencl -scale 64 -only 2048/tasks/plain|leases/p|ring -profile "+dir, 5)
 	if profile := td.Must(os.Stat(filepath.Join(dir, "tiny-tasks-ring.pprof")))(t); profile.Size() == 0 {
 		t.Error("the profile is empty")
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/residency/residency/inspect"
 	"github.com/residency/residency/tracker"
 )
 
@@ -19,8 +20,8 @@ import (
 type trial struct {
 	prepare, run, check func()
 
-	warmUps int             // beyond the first run
-	gpu     *tracker.Memory // whose counts to report, or nil
+	warmUps int      // beyond the first run
+	session *session // whose counts to report, or nil
 }
 
 // A sample is one run.
@@ -33,14 +34,14 @@ func (t *trial) once() (s sample) {
 	if t.prepare != nil {
 		t.prepare()
 	}
-	if t.gpu != nil {
-		s.before = t.gpu.Stats()
+	if t.session != nil {
+		s.before = t.session.gpu.Stats()
 	}
 	start := time.Now()
 	t.run()
 	s.took = time.Since(start)
-	if t.gpu != nil {
-		s.after = t.gpu.Stats()
+	if t.session != nil {
+		s.after = t.session.gpu.Stats()
 	}
 	if t.check != nil {
 		t.check()
@@ -61,20 +62,39 @@ func (r *rig) measure(t trial, f floor) result {
 		t.once()
 	}
 	runtime.GC() // or garbage of the set-up is collected during a run
-	if r.profile != "" {
-		must(os.MkdirAll(r.profile, 0o777))
-		file := get(os.Create(filepath.Join(r.profile, strings.ReplaceAll(r.name, "/", "-")+".pprof")))
-		must(pprof.StartCPUProfile(file))
-		defer func() {
-			pprof.StopCPUProfile()
-			must(file.Close())
-		}()
-	}
 	for range r.runs {
 		res.runs = append(res.runs, t.once())
 	}
 	slices.SortFunc(res.runs, func(a, b sample) int { return cmp.Compare(a.took, b.took) })
+	if r.profile != "" && t.session != nil {
+		r.record(t)
+	}
 	return res
+}
+
+// record repeats a trial for a CPU profile, and once more for a timeline.
+func (r *rig) record(t trial) {
+	must(os.MkdirAll(r.profile, 0o777))
+	write := func(suffix string, fill func(*os.File)) {
+		file := get(os.Create(filepath.Join(r.profile, strings.ReplaceAll(r.name, "/", "-")+suffix)))
+		defer func() { must(file.Close()) }()
+		fill(file)
+	}
+	write(".pprof", func(file *os.File) {
+		must(pprof.StartCPUProfile(file))
+		defer pprof.StopCPUProfile()
+		for range r.runs {
+			t.once()
+		}
+	})
+	config := inspect.TimelineConfig{Stalls: true}
+	if t.session.runtime != nil {
+		config.Runtimes = append(config.Runtimes, t.session.runtime)
+	}
+	timeline := get(inspect.NewTimeline(t.session.tracker, config))
+	defer timeline.Stop()
+	t.once()
+	write(".json", func(file *os.File) { get(timeline.WriteTo(file)) })
 }
 
 // A floor is the time that no schedule of a row's work can beat.

@@ -45,7 +45,7 @@ func (r *rig) stream() (res result) {
 func (s *session) streamTrial(buf *tracker.Buffer[float32], xs []float32, misses int) trial {
 	q, each, step := s.dev.Queue(), len(xs)/misses, len(xs)/streamMisses
 	return trial{
-		gpu: s.gpu,
+		session: s,
 		prepare: func() {
 			must(s.gpu.Evict(s.ctx, buf))
 			s.onHost(buf.ReadWrite(0, len(xs)), func() { // so that what an earlier run left in a block is wrong

@@ -70,7 +70,7 @@ func (r *rig) tiny(windows int) (res result) {
 		at := func(i int) (lo, hi int) { return i % windows * window, (i%windows + 1) * window }
 		s.load(byTasks, affine, "affine")
 		res = r.measure(trial{
-			gpu: s.gpu,
+			session: s,
 			prepare: func() {
 				start++
 				s.onHost(buf.Write(0, len(xs)), func() { fill(xs, [4]uint32{start, start, start, start}, 0) })
