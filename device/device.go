@@ -108,7 +108,8 @@ type Info struct {
 	// it. It is a power of two, or zero if sizes are not rounded.
 	Granularity int64
 
-	// Gauge tells how much memory is free. It is nil if the driver cannot tell.
+	// Gauge tells how much memory is free, so that a tracker can allow for other
+	// programs. It is nil if the driver cannot tell.
 	Gauge Gauge `json:"-"`
 
 	// CopyEngine means that a copy on an idle queue does not wait for kernels.

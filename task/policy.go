@@ -17,25 +17,30 @@ type Policy interface {
 	Place(c Choice) int
 }
 
-// A Rebalancer is a Policy that decides late. For a kernel that had to wait for other
-// tasks, Place is asked again once those have all been launched. Later, while the task
-// is ready and another device is short of work, Move is asked about that device.
+// A Rebalancer is a Policy that may change its mind, since a device that was the best at
+// Submit may not be by the task's turn. For a kernel that had to wait for other tasks, Place
+// is asked again once those have all been launched. Later, while the task is ready and
+// another device is short of work, Move is asked about that device.
+//
+// Neither is asked again about a short kernel that is launched together with the one before
+// it. Move is called under the same rules as Place, and the interface never gains a method.
 type Rebalancer interface {
 	Policy
-	// Move reports whether a task should leave c.Candidates[0] for c.Candidates[1].
-	// Nothing moves until the answer has held for a sixteenth of the kernel's time,
-	// since the other device's own tasks may be about to become ready. A task moves
-	// in this way at most once. Neither method is asked again about a short kernel that is
-	// launched together with the one before it.
+	// Move reports whether a task should leave c.Candidates[0] for c.Candidates[1]. The
+	// runtime waits a moment and asks again before it moves the task, since the other
+	// device's own tasks may be about to become ready. A task moves in this way at most once.
 	Move(c Choice) bool
 }
 
 // A Choice is a task to place.
 type Choice struct {
-	Bytes      int64       // how many it reads
+	Bytes      int64       // how many bytes it reads
 	Candidates []Candidate // the devices that can run it, as they were attached
 	Written    int64       // how many bytes it writes
-	Final      bool        // it will not be offered to Rebalancer.Move
+
+	// Final means that no Move can correct this choice, so the policy has to balance the
+	// load now. It is always true for a Policy that is not a Rebalancer.
+	Final bool
 }
 
 // A Candidate is a device that can run a task.
@@ -51,26 +56,27 @@ type Candidate struct {
 	Queued     int   // its unfinished tasks
 	QueuedNeed int64 // the sum of their Need
 
-	Overwritten int64 // of Choice.Written, those whose old contents are there
+	Overwritten int64 // of Choice.Written, those whose old contents are on this device
 
-	// Expected times, from what the runtime has measured.
+	// The rest are estimates, from what the runtime has measured. Their sum is when the task
+	// would finish on this device, counted from now.
 
-	// WaitTime is how long the task would wait there: for the work that is queued, and
-	// for the tasks that it follows. Unless the choice is Final, queued work counts only
-	// once all that it follows has been launched.
+	// WaitTime is how long the task would wait for the device's queued work, and for the
+	// tasks that it follows. Unless the choice is Final, a queued task counts only once all
+	// that it follows has been launched.
 	WaitTime time.Duration
-	// CopyTime is the task's share of the copies that placing it there causes. Bytes that
-	// it reads are shared with up to seven other queued readers. Bytes that it writes
-	// count for less, since they change their home and leave no second copy.
+	// CopyTime is the task's share of the copies that placing it here causes. The cost of
+	// bytes that it reads is split with up to seven other queued readers. Bytes that it
+	// writes count for less, since they move to the device and leave no second copy.
 	CopyTime time.Duration
-	// KernelTime is how long this kernel takes there, for about this grid and these bytes. Until
-	// it has run there, that is its time on another device, or else a millisecond.
+	// KernelTime is how long the kernel takes here, for about this grid and these bytes.
+	// Until it has run here, that is its time on another device, or else a millisecond.
 	KernelTime time.Duration
 }
 
-// EarliestFinish returns the default policy, which is a Rebalancer. A task goes where
-// it causes the least transfer. It moves to a device that is short of work if it would
-// finish there sooner, by more than the added transfer.
+// EarliestFinish returns the default policy, which is a Rebalancer. A task first goes where
+// it causes the least copying. It moves to a device that is short of work if it would finish
+// there sooner, by more than the time of the added copies.
 func EarliestFinish() Policy { return earliestFinish{} }
 
 type earliestFinish struct{}

@@ -9,8 +9,8 @@ import (
 	"github.com/residency/residency/internal/native"
 )
 
-// A Program is a set of kernels, in one form or more. A runtime builds it once for
-// each device, when a task is first placed there, and keeps that until Close.
+// A Program is a set of kernels, in one form or more. A runtime builds it once for each
+// device, in the first Submit whose task may run there, and keeps that until Close.
 type Program struct {
 	source    device.Source
 	languages device.Language

@@ -136,7 +136,7 @@ func ValueOf[T any](v T) Arg {
 
 func passable(t reflect.Type) bool { return t.Size() > 0 && !check.HasPointers(t) }
 
-// Local passes scratch memory that one group shares.
+// Local passes local memory, which the work items of one group share.
 func Local(bytes int64) Arg { return Arg{kind: localArg, n: bytes} }
 
 // Scratch passes a pointer to memory that lasts for this task only. It counts against

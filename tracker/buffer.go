@@ -59,7 +59,7 @@ type guardPort = hook.Port[hook.Guard] //nolint:unused // it is embedded
 // guard returns nil unless processes share the host bytes.
 func (b *buffer) guard() hook.Guard { return hook.Open(b) }
 
-// A BufferOption configures Register or Allocate.
+// A BufferOption configures Register, RegisterFile or Allocate.
 type BufferOption func(bufferConfig) bufferConfig
 
 // Label names a buffer in errors and reports. Buffers may share a label.

@@ -11,9 +11,16 @@ import (
 	"github.com/residency/residency/region"
 )
 
-// A FileError is a failure to read, write or sync a buffer's file or the spill file: a full
-// disk, an I/O error, or a file that was closed or truncated. Path names the file, and Err is
-// the cause. No valid copy has been dropped, so the call can be repeated.
+// A FileError is a failure of a buffer's file or of the spill file. No valid copy has been
+// dropped, so the call can be repeated once the cause is mended. Its fields are:
+//
+//	Op     string // "open", "read", "write", "sync" or "close"
+//	Path   string // the file, or the folder if no spill file could be made in it
+//	Offset int64  // where in the file a read or a write failed
+//	Err    error  // the cause, which errors.Is finds
+//
+// The cause is io.ErrUnexpectedEOF for a file that is too short, os.ErrClosed for a closed
+// one, syscall.ENOSPC for a full disk or a spill file at its limit, and otherwise the system's.
 type FileError = disk.Error
 
 // RegisterFile makes a buffer of the n elements that start at a byte offset in f, as they lie

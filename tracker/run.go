@@ -8,7 +8,7 @@ import (
 	"github.com/residency/residency/internal/check"
 )
 
-// A Command is a launch of a kernel, native or not, and the bytes that it uses.
+// A Command is what [Memory.Run] launches: a kernel, and the bytes that it uses.
 type Command struct {
 	Queue  device.Queue // of the memory's device; nil for the device's own
 	Kernel device.Kernel
