@@ -20,16 +20,16 @@ type Call struct {
 	device.Call // the grid, and the arguments that are values
 	Handles     // with the launch's queue
 
-	Memory []Memory     // one for each argument; zero unless it is memory
-	Kept   *device.Kept // of the launch's queue
+	Data []Data       // one for each argument; zero unless that lies in device memory
+	Kept *device.Kept // for device.Keep; each queue has its own
 
 	args  []device.Arg // nil once the function has returned
 	bound binding      // the buffers that are locked
 }
 
-// Memory is an argument in device memory: Size bytes of Buffer, from Offset. The rest of
+// Data is an argument in device memory: Size bytes of Buffer, from Offset. The rest of
 // the buffer belongs to others. Make no sub-buffer of it; use [Call.SubBuffers].
-type Memory struct {
+type Data struct {
 	Buffer       uintptr // cl_mem of the whole allocation
 	Offset, Size int64
 }
@@ -38,7 +38,7 @@ type Memory struct {
 // at its argument's first byte, may run on past the last, and is null unless the argument
 // is memory. They are good until the Func returns, or calls SubBuffers again.
 func (c *Call) SubBuffers() ([]uintptr, error) {
-	if len(c.args) < len(c.Memory) {
+	if len(c.args) < len(c.Data) {
 		return nil, stream.Invalid("SubBuffers outside a native function")
 	}
 	// Making a sub-buffer takes its buffer's lock for writing.
@@ -75,15 +75,15 @@ func (q *queue) runNative(c *stream.NativeCall) {
 	call, d := &q.call, q.driver
 	*call = Call{
 		Call: c.Call, Handles: Handles{uintptr(d.context), uintptr(d.id), uintptr(q.handle)},
-		Memory: call.Memory[:0], Kept: &c.Kept, args: c.Args, bound: call.bound[:0],
+		Data: call.Data[:0], Kept: &c.Kept, args: c.Args, bound: call.bound[:0],
 	}
 	for i := range c.Args {
-		var m Memory
+		var m Data
 		if a := &c.Args[i]; a.Mem != nil {
 			mem := a.Mem.(*stream.Mem)
-			m, call.bound = Memory{uintptr(buffer(mem)), a.Offset, a.Size}, call.bound.with(mem)
+			m, call.bound = Data{uintptr(buffer(mem)), a.Offset, a.Size}, call.bound.with(mem)
 		}
-		call.Memory = append(call.Memory, m)
+		call.Data = append(call.Data, m)
 	}
 	call.bound.lock()
 	defer func() {

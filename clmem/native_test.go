@@ -11,7 +11,7 @@ import (
 )
 
 func copyByOffsets(c *clmem.Call, dst, src int) error {
-	to, from := c.Memory[dst], c.Memory[src]
+	to, from := c.Data[dst], c.Data[src]
 	_, err := cl.Queue(c.Queue).Copy(cl.Mem(to.Buffer), to.Offset, cl.Mem(from.Buffer), from.Offset, from.Size, cl.Sync{})
 	return err
 }
@@ -19,7 +19,7 @@ func copyByOffsets(c *clmem.Call, dst, src int) error {
 func copyBySubBuffers(c *clmem.Call, dst, src int) error {
 	mems, err := c.SubBuffers()
 	if err == nil {
-		_, err = cl.Queue(c.Queue).Copy(cl.Mem(mems[dst]), 0, cl.Mem(mems[src]), 0, c.Memory[src].Size, cl.Sync{})
+		_, err = cl.Queue(c.Queue).Copy(cl.Mem(mems[dst]), 0, cl.Mem(mems[src]), 0, c.Data[src].Size, cl.Sync{})
 	}
 	return err
 }

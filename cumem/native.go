@@ -19,12 +19,12 @@ type Call struct {
 	device.Call // the grid, and the arguments that are values
 	Handles     // with the stream of the launch's queue
 
-	Memory []Memory     // one for each argument; zero unless it is memory
-	Kept   *device.Kept // of the launch's queue
+	Data []Data       // one for each argument; zero unless that lies in device memory
+	Kept *device.Kept // for device.Keep; each queue has its own
 }
 
-// Memory is an argument in device memory.
-type Memory struct {
+// Data is an argument in device memory.
+type Data struct {
 	Pointer uint64 // CUdeviceptr of its first byte
 	Size    int64
 }
@@ -37,14 +37,14 @@ func acceptsNative(f device.Native) bool {
 func (q *queue) Call(c *stream.NativeCall, s stream.Sync) (uintptr, error) {
 	q.call = Call{
 		Call: c.Call, Handles: Handles{uintptr(q.driver.context), uintptr(q.handle)},
-		Memory: q.call.Memory[:0], Kept: &c.Kept,
+		Data: q.call.Data[:0], Kept: &c.Kept,
 	}
 	for i := range c.Args {
-		var m Memory
+		var m Data
 		if a := &c.Args[i]; a.Mem != nil {
-			m = Memory{uint64(address(a.Mem.(*stream.Mem), a.Offset)), a.Size}
+			m = Data{uint64(address(a.Mem.(*stream.Mem), a.Offset)), a.Size}
 		}
-		q.call.Memory = append(q.call.Memory, m)
+		q.call.Data = append(q.call.Data, m)
 	}
 	return q.enqueue(s, func() error {
 		c.Run(func() error { return c.Func.(Func)(&q.call) })

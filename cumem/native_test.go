@@ -34,7 +34,7 @@ func checkNative(t *testing.T, desc cumem.Descriptor) {
 					return err
 				}
 				return f(devicetest.NativeCall{Call: &c.Call, Kept: c.Kept, Copy: func(dst, src int) error {
-					return lib.Copy(cu.Stream(c.Stream), cu.Ptr(c.Memory[dst].Pointer), cu.Ptr(c.Memory[src].Pointer), c.Memory[src].Size)
+					return lib.Copy(cu.Stream(c.Stream), cu.Ptr(c.Data[dst].Pointer), cu.Ptr(c.Data[src].Pointer), c.Data[src].Size)
 				}})
 			})
 		})

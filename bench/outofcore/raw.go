@@ -82,12 +82,12 @@ func rawCopies(up bool, pieces []piece, mem device.Mem) raw {
 	return raw{
 		cuda: func(lib *cu.Lib, c *cumem.Call) {
 			for _, p := range pieces {
-				must(p.copyByCUDA(up, lib, cu.Stream(c.Stream), cu.Ptr(c.Memory[0].Pointer)))
+				must(p.copyByCUDA(up, lib, cu.Stream(c.Stream), cu.Ptr(c.Data[0].Pointer)))
 			}
 		},
 		openCL: func(c *clmem.Call) {
 			for _, p := range pieces {
-				get(p.copyByOpenCL(up, cl.Queue(c.Queue), cl.Mem(c.Memory[0].Buffer)))
+				get(p.copyByOpenCL(up, cl.Queue(c.Queue), cl.Mem(c.Data[0].Buffer)))
 			}
 		},
 		sim: func(q device.Queue) (last device.Event) {

@@ -140,7 +140,7 @@ func launchByCUDA(lib *cu.Lib, c *cumem.Call, timed func(launch, finish func()))
 	kernel, event, stream := get(lib.Function(module, "affine")), get(lib.NewEvent()), cu.Stream(c.Stream)
 	defer func() { must(lib.DestroyEvent(event)) }()
 
-	values := &[2]uint64{c.Memory[0].Pointer, 1}
+	values := &[2]uint64{c.Data[0].Pointer, 1}
 	var pinner runtime.Pinner
 	pinner.Pin(values)
 	defer pinner.Unpin()
@@ -159,7 +159,7 @@ func launchByOpenCL(c *clmem.Call, timed func(launch, finish func())) {
 	kernel, q := get(program.NewKernel("affine")), cl.Queue(c.Queue)
 	defer func() { must(kernel.Release()) }()
 	for i := range 2 {
-		must(kernel.SetMem(i, cl.Mem(c.Memory[0].Buffer)))
+		must(kernel.SetMem(i, cl.Mem(c.Data[0].Buffer)))
 		must(kernel.SetValue(2+i, device.Value(uint32(1)).Value))
 	}
 	g := cl.Grid{Dims: 1, Global: oneGroup.global, Local: oneGroup.local}

@@ -20,7 +20,7 @@ func (Func) API() string { return nativeAPI }
 // A Call is what a Func gets.
 type Call struct {
 	device.Call              // the grid, and the arguments that are values
-	Kept        *device.Kept // of the launch's queue
+	Kept        *device.Kept // for device.Keep; each queue has its own
 
 	work []device.Func
 }

@@ -40,7 +40,7 @@ var loadCLBlast = sync.OnceValues(func() (*clblast, error) {
 
 func (l *clblast) gemm(describe func(*device.Call) Product) device.Native {
 	return clmem.Func(func(call *clmem.Call) error {
-		p, mem := describe(&call.Call), call.Memory
+		p, mem := describe(&call.Call), call.Data
 		layouts, err := p.layouts(len(mem), func(i int) int64 { return mem[i].Size })
 		if err != nil {
 			return err

@@ -109,7 +109,7 @@ func (h *handle) Close() error { return h.lib.check("cublasDestroy", h.lib.destr
 
 func (l *cublas) gemm(describe func(*device.Call) Product) device.Native {
 	return cumem.Func(func(call *cumem.Call) error {
-		p, mem := describe(&call.Call), call.Memory
+		p, mem := describe(&call.Call), call.Data
 		layouts, err := p.layouts(len(mem), func(i int) int64 { return mem[i].Size })
 		if err != nil {
 			return err
