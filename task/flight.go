@@ -136,7 +136,7 @@ func (f *flight) releaseEarly(lease int) {
 	}
 	first, last := f.events[0], f.events[len(f.events)-1]
 	if f.sets != nil && f.sets[lease].writers != 0 {
-		first = &seriesEnd{f.events, f.sets[lease].writers}
+		first = f.endOf(lease)
 		last = first
 	}
 	hook.Open(f.queue.worker.rt.tracker).ReleaseAfter(f.leases[lease], first, last)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
@@ -173,8 +174,14 @@ func (r *runner) startSeriesLocked(at instant) *node {
 
 // A seriesEnd is the event that ends one lease of a series.
 type seriesEnd struct {
+	certain.Flag
 	events  []device.Event // of the series
 	writers uint64
+}
+
+// endOf returns the event that ends one lease of f, which is a series.
+func (f *flight) endOf(lease int) *seriesEnd {
+	return &seriesEnd{certain.Flag{Certain: certain.All(f.events...)}, f.events, f.sets[lease].writers}
 }
 
 func (e *seriesEnd) last() device.Event { return e.events[len(e.events)-1] }
@@ -204,7 +211,7 @@ func (e *seriesEnd) Poll() (bool, error) {
 // endFailedSeries ends the leases of f, a series in which some task failed.
 func (f *flight) endFailedSeries(leases tracker.Leases) {
 	for i, lease := range leases {
-		if _, err := (&seriesEnd{f.events, f.sets[i].writers}).Poll(); err != nil {
+		if _, err := f.endOf(i).Poll(); err != nil {
 			lease.Abort()
 		} else {
 			lease.Release()

@@ -82,14 +82,17 @@ func (g *group) setEvents(jobForLocked func(*part) *job) {
 		}
 	}
 	for _, p := range g.parts {
+		promise := g.replica.promiseLocked()
 		if !st.chainsLocked(p) {
 			p.missed = p.missed || p.flags&reads != 0 && !st.validInLocked(p.shape, g.replica)
-			p.record.job = jobForLocked(p)
+			j := jobForLocked(p)
+			j.Certain = j.Certain && !slices.ContainsFunc(p.record.after, inDoubt) && (promise == nil || promise.Certain)
+			p.record.job = j
 			p.retainLocked()
-			add(p.record.job)
+			add(j)
 			continue
 		}
-		if promise := g.replica.promiseLocked(); promise != nil {
+		if promise != nil {
 			add(promise.job)
 		}
 		for _, u := range p.record.after {

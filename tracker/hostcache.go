@@ -20,12 +20,12 @@ import (
 // A coldness says which idle replicas may make room: those last used before a time on their
 // memory's clock, and of at most a priority.
 type coldness struct {
-	before     uint64
-	priority   int
-	prefetched bool // those that are not used yet too
+	takes    victimRule // onlyCold, or onlyIdle to ignore the time
+	before   uint64
+	priority int
 }
 
-var evenPrefetched = coldness{math.MaxUint64, math.MaxInt, true}
+var anyIdle = coldness{onlyIdle, math.MaxUint64, math.MaxInt}
 
 // withIdleRoom calls take, and evicts cold replicas while that fails for lack of room. It may
 // return an *alloc.FullError.
@@ -37,7 +37,7 @@ func (m *Memory) withIdleRoom(ctx context.Context, d alloc.Demand, cold coldness
 		if m.endChange(nil, err == nil); try == tries || cold.before == 0 || !errors.As(err, new(*alloc.FullError)) {
 			return err
 		}
-		s := victimSearch{m: m, q: &request{}, scan: m.pool.Scan(d), coldAt: cold.before, anyIdle: cold.prefetched}
+		s := victimSearch{m: m, q: &request{}, scan: m.pool.Scan(d), takes: cold.takes, coldAt: cold.before}
 		if s.run(); !s.scan.Done() || s.priority > cold.priority {
 			return err
 		}
@@ -64,7 +64,7 @@ func (st *state) onHostLocked(ctx context.Context, s region.Shape, before uint64
 		return nil
 	}
 	// It is listed only once it has memory, so nobody waits for it.
-	r, cold := st.newReplicaLocked(host, s, 0), coldness{before: before, priority: st.priority}
+	r, cold := st.newReplicaLocked(host, s, 0), coldness{onlyCold, before, st.priority}
 	req := alloc.Request{Size: s.Size(), Owner: r}
 	var block alloc.Block
 	if st.unlocked(func() error {

@@ -143,7 +143,7 @@ func (st *state) prepareHome(s region.Shape, reserve func(int64) error) error {
 // reserveNow is reserve for a caller that has a lease or a move. It evicts only what is idle.
 func (m *Memory) reserveNow(n int64) error {
 	defer m.queue.WakeAll() // some may never fit now
-	err := m.withIdleRoom(context.Background(), alloc.Demand{Less: n}, evenPrefetched, func() error {
+	err := m.withIdleRoom(context.Background(), alloc.Demand{Less: n}, anyIdle, func() error {
 		err := m.pool.Reserve(context.Background(), n)
 		if err == nil {
 			m.reserved.Add(n)

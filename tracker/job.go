@@ -3,12 +3,15 @@ package tracker
 import (
 	"context"
 	"time"
+
+	"github.com/residency/residency/internal/certain"
 )
 
 // A job is the event of work that a goroutine does: the fetch for an Async lease, a promise, or
 // the end of a supervised lease.
 type job struct {
-	// Immutable.
+	// Immutable, once its acquire has returned.
+	certain.Flag
 	memory *Memory // where waits for it are counted; nil if they are not
 	buf    *buffer
 	turn   uint64 // its place in the order in which copies cross the link
@@ -21,7 +24,7 @@ type job struct {
 }
 
 func newJob(p *part) *job {
-	return &job{memory: p.mem, buf: p.st.buf, turn: p.q.t.turns.Add(1), ended: make(chan struct{})}
+	return &job{Flag: certain.Flag{Certain: true}, memory: p.mem, buf: p.st.buf, turn: p.q.t.turns.Add(1), ended: make(chan struct{})}
 }
 
 // end ends j, whose goroutine has spent its time as s says.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/box"
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/region"
 )
 
@@ -149,6 +150,8 @@ func (st *state) joinLocked(leases []*record) *record {
 		}
 	}
 	g.shape = region.Contiguous(longestRun(written))
+	join.certain = !slices.ContainsFunc(leases, inDoubt)
+	done.Certain = join.certain
 	st.pending.all.add(join)
 	return join
 }
@@ -170,6 +173,8 @@ func longestRun(ranges []region.Range) (longest region.Range) {
 
 // An allOf is an event that ends once some others have, with the error of one of them.
 type allOf struct {
+	certain.Flag // immutable
+
 	mu sync.Mutex
 	// Guarded by mu. Events are dropped as they end, or joins would keep all history alive.
 	events []device.Event // oldest first

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/residency/residency/internal/box"
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/region"
 )
 
@@ -15,6 +16,7 @@ type pendingSet struct {
 	reads, writes box.Index[*marker] // less those that a later write covers
 	sweepAt       int                // the number of leases at which to look for finished ones
 	failures      int                // a join made before the latest is not used again
+	uncertain     int                // how many leases are not certain to settle
 	readers       map[*grant]*marker // those in reads
 	recent        []joinedQuery
 }
@@ -99,6 +101,9 @@ func (st *state) addPendingLocked(u *record) {
 	}
 	p := st.pending
 	u.serial, u.turn, u.ended = st.nextSerialLocked(), g.mem.pendingSeq.Add(1), true
+	if u.certain = certain.All(u.done) && certain.All(u.ready...) && !slices.ContainsFunc(u.after, inDoubt); !u.certain {
+		p.uncertain++
+	}
 	p.all.add(u)
 	r.pending.add(u)
 
@@ -226,6 +231,9 @@ func (st *state) removePendingLocked(u *record, o outcome) {
 	if u.ending == joined {
 		u.after = nil
 		return
+	}
+	if !u.certain {
+		p.uncertain--
 	}
 	if k.leases.noteSettled() {
 		p.unindex(k)

@@ -92,6 +92,7 @@ func (q *request) inherit(victim *replica) bool {
 		m.beginChange() // so that a request which needs that part waits for it, even a Try
 	}
 	p.job = newJob(g.first())
+	p.Certain = !victim.inDoubtLocked()
 	p.orderLocked()
 	m.mu.Lock()
 	q.installLocked(g, victim.giveUpBlockLocked(true).Pass(size, heir), budget)
@@ -117,7 +118,7 @@ func (p *promise) orderLocked() {
 	st := p.victim.st
 	g := &grant{grantKey: grantKey{mem: st.home.memory}, replica: &st.home, shape: p.victim.shape}
 	p.writes = st.pendingWritesLocked(g.shape)
-	p.written = &job{ended: make(chan struct{})}
+	p.written = &job{Flag: p.Flag, ended: make(chan struct{})}
 	// With no done event, no lease chains behind it. A Write on the host needs a job, which gives
 	// up the bytes that only devices have.
 	p.read = &record{g: g, mode: reads, admitted: st.serial, ready: []device.Event{p.written}}

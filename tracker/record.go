@@ -38,6 +38,7 @@ type record struct {
 	// Guarded by st.mu.
 	ended   bool // its lease has
 	settled bool
+	certain bool      // it will settle whatever the program does next; set as it becomes pending
 	seen    bool      // by the ancestry under way
 	after   []*record // the pending leases that it conflicted with; nil once settled
 	serial  uint64    // from when it became pending
@@ -70,6 +71,8 @@ func (u *record) lockMode() gate.Mode {
 }
 
 func unsettled(u *record) bool { return !u.settled }
+
+func inDoubt(u *record) bool { return !u.settled && !u.certain }
 
 func oldestFirst(a, b *record) int { return cmp.Compare(a.serial, b.serial) }
 

@@ -98,9 +98,11 @@ func (q *request) evictFor(m *Memory, d alloc.Demand, full *alloc.FullError, cha
 		return q.fail(err)
 	}
 	freed := m.freed.Load()
-	s := victimSearch{m: m, q: q, scan: m.pool.Scan(d), mark: slices.Contains(q.rooms, m), idleFirst: m.stalled.Load()}
-	if d.Block.MinHeadroom > 0 {
-		s.mark, s.coldAt = false, q.coldAt
+	s := victimSearch{m: m, q: q, scan: m.pool.Scan(d), mark: d.Block.MinHeadroom == 0 && slices.Contains(q.rooms, m)}
+	if d.Block.MinHeadroom > 0 && q.coldAt != 0 {
+		s.takes, s.coldAt = onlyCold, q.coldAt
+	} else if m.stalled.Load() {
+		s.takes = idleFirst
 	}
 	lack, shared := max(1, s.scan.Lack()), m.member != nil && !d.Refused
 	if shared && m.member.grow(lack, d.Block) {
@@ -166,7 +168,7 @@ func (m *Memory) mayHaveMissedALowerPriority(freed uint64) bool {
 }
 
 // eventPatience is how long a request waits for a victim's events when it could have taken an
-// idle one. Nothing says that an event will ever end.
+// idle one. A kernel can run for any time.
 const eventPatience = 100 * time.Millisecond
 
 // evictNow evicts what s has found, and waits for that.
@@ -257,7 +259,10 @@ var noWait = func() context.Context {
 // evictIdle meets d with replicas that have no lease, if it can. With noWait, it takes only
 // those that need no wait and no write-back.
 func (m *Memory) evictIdle(ctx context.Context, d alloc.Demand) {
-	s := victimSearch{m: m, q: &request{}, scan: m.pool.Scan(d), cleanOnly: ctx == noWait}
+	s := victimSearch{m: m, q: &request{}, scan: m.pool.Scan(d)}
+	if ctx == noWait {
+		s.takes = onlyClean
+	}
 	if s.run(); s.scan.Done() {
 		_ = m.evictAll(ctx, s.victims(), eviction{forRoom: true}) // the caller sees whether it helped
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker/internal/gate"
@@ -27,6 +28,7 @@ func (st *state) endSupervised(u *record, mode gate.Mode) {
 		return
 	}
 	j := &job{ended: make(chan struct{})}
+	j.Certain = certain.All(u.done) && certain.All(u.ready...)
 	standIn := &record{g: g, mode: u.mode, admitted: u.admitted, done: j, ending: delegated}
 	if u.ending == cancel {
 		standIn.ending = cancel

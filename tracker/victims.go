@@ -14,19 +14,19 @@ import (
 //
 // It follows the policy's order, one priority after another. A replica is busy if commands or
 // copies still use it. A busy replica keeps its place in that order: otherwise a pipeline would
-// evict just what the policy wants to keep. It goes after the idle ones of its priority in two cases:
+// evict just what the policy wants to keep. It goes after the idle ones of its priority in three cases:
 //
 //   - It is young. The next upload would have to wait for its kernel, instead of overlapping it.
 //   - An idle one was acquired after it, so its events are slow.
+//   - It waits for an event that is not certain to end, which may in turn wait for the new lease.
+//     Then it goes after the other busy ones too.
 type victimSearch struct {
-	m         *Memory
-	q         *request
-	scan      alloc.Scan // is offered the replicas that could go
-	mark      bool       // stop hits on leased replicas, and ask to hear of their release
-	idleFirst bool       // take busy ones only if the idle ones are not enough
-	cleanOnly bool       // take none that needs a wait or a write-back
-	coldAt    uint64     // unless it is zero, take only idle ones that were last acquired before it
-	anyIdle   bool       // with coldAt, take prefetched ones too, and look past any number of others
+	m      *Memory
+	q      *request
+	scan   alloc.Scan // is offered the replicas that could go
+	mark   bool       // stop hits on leased replicas, and ask to hear of their release
+	takes  victimRule
+	coldAt uint64 // for onlyCold
 
 	leased         bool // someone else has a lease in m
 	passedIdle     bool // it took a busy replica, though there is or may be an idle one
@@ -48,6 +48,17 @@ type victimSearch struct {
 	busyBytes               int64
 }
 
+// A victimRule says which replicas a search may take.
+type victimRule uint8
+
+const (
+	inOrder   victimRule = iota // any, as described at victimSearch
+	idleFirst                   // any, but busy ones only if the idle ones are not enough
+	onlyIdle                    // idle ones, prefetched or not, whose write-back waits for no other copy
+	onlyCold                    // idle ones that were last acquired before coldAt; it gives up after a few others
+	onlyClean                   // idle ones that need no write-back
+)
+
 type candidate = ranking.Candidate[*replica]
 
 // A victim is a replica as a search saw it.
@@ -59,6 +70,7 @@ type victim struct {
 	busy     bool
 	young    bool // it is busy, and few misses have come since it was acquired
 	slow     bool // it is busy, or needs a write-back
+	inDoubt  bool // its eviction may wait for an event that is not certain to end
 }
 
 // A victimClass is what a search makes of a candidate.
@@ -71,6 +83,7 @@ const (
 	leavingClass                     // another call is evicting it
 	sourceClass                      // the request is about to copy from it
 	expectedClass                    // it was prefetched, and is not used yet
+	doubtfulClass                    // it can go after an event that is not certain to end
 	busyClass                        // it can go once its events or copies have ended
 	idleClass                        // it can go now
 )
@@ -100,7 +113,7 @@ func (s *victimSearch) run() {
 		if len(batch) < size || s.warm > patience {
 			break
 		}
-		if len(s.busy) >= patience && s.busyBytes >= s.scan.Lack() && !s.idleFirst {
+		if len(s.busy) >= patience && s.busyBytes >= s.scan.Lack() && s.takes != idleFirst {
 			s.offerSecondChoices(&s.busy)
 			s.passedIdle = s.passedIdle || s.q.heir == nil // an Async caller is that far ahead by choice
 		}
@@ -111,7 +124,7 @@ func (s *victimSearch) run() {
 // leavePriority offers the second choices, and reports whether to go on to a higher priority.
 // It does not while this one has room that the search spares, or that is about to be free.
 func (s *victimSearch) leavePriority() bool {
-	spared := s.leaving || s.warm > 0 || s.cleanOnly && len(s.busy)+len(s.expected)+len(s.sources) > 0
+	spared := s.leaving || s.warm > 0 || s.takes == onlyClean && len(s.busy)+len(s.expected)+len(s.sources) > 0
 	s.offerSecondChoices(&s.busy)
 	if s.q.purpose != forPrefetch {
 		s.offerSecondChoices(&s.expected)
@@ -155,9 +168,17 @@ func (s *victimSearch) offerSuggested() bool {
 }
 
 func (s *victimSearch) offerSecondChoices(list *[]victim) {
-	slices.SortStableFunc(*list, func(a, b victim) int { return cmp.Compare(a.order, b.order) })
+	slices.SortStableFunc(*list, func(a, b victim) int {
+		switch {
+		case a.inDoubt == b.inDoubt:
+			return cmp.Compare(a.order, b.order)
+		case a.inDoubt:
+			return 1
+		}
+		return -1
+	})
 	for _, v := range *list {
-		if !s.scan.Done() && !s.cleanOnly {
+		if !s.scan.Done() && s.takes != onlyClean {
 			s.scan.Offer(v.block)
 		}
 	}
@@ -166,11 +187,11 @@ func (s *victimSearch) offerSecondChoices(list *[]victim) {
 
 // offerBusyBefore offers the busy replicas that keep their place before an idle one.
 func (s *victimSearch) offerBusyBefore(idle victim) {
-	if s.idleFirst || s.cleanOnly {
+	if s.takes != inOrder {
 		return
 	}
 	s.busy = slices.DeleteFunc(s.busy, func(v victim) bool {
-		if v.young || v.acquired < idle.acquired || s.scan.Done() {
+		if v.young || v.inDoubt || v.acquired < idle.acquired || s.scan.Done() {
 			return false
 		}
 		s.scan.Offer(v.block)
@@ -203,7 +224,7 @@ func (s *victimSearch) consider(c candidate) {
 		s.sources = append(s.sources, v)
 	case expectedClass:
 		s.expected = append(s.expected, v)
-	case busyClass:
+	case busyClass, doubtfulClass:
 		s.busy, s.busyBytes = append(s.busy, v), s.busyBytes+v.block.Cost()
 	case idleClass:
 		if len(s.seen) == 0 {
@@ -234,24 +255,27 @@ func (s *victimSearch) classify(c candidate) (victim, victimClass) {
 	switch {
 	case r.phase == gone || r.holds != nil || r.refs > 0 && s.refers(r) || r.cost() == 0:
 		return v, keptClass
-	case s.anyIdle && !r.goesAtOnceLocked():
+	case s.takes == onlyIdle && !r.goesAtOnceLocked():
 		return v, keptClass
-	case s.coldAt != 0 && !s.anyIdle && (c.Acquired >= s.coldAt || c.Expected || !r.idleLocked()):
+	case s.takes == onlyCold && (c.Acquired >= s.coldAt || c.Expected || !r.idleLocked()):
 		return v, warmClass
 	case s.inUseLocked(r):
 		if r.phase == evicting && !r.leasedLocked() && !r.hostWriterLocked() {
 			return v, leavingClass
 		}
 		return v, leasedClass
-	case s.q.sources[r] > 0 && s.coldAt == 0:
+	case s.q.sources[r] > 0 && s.takes != onlyCold:
 		v.order = uint64(s.q.sources[r])
 		return v, sourceClass
 	case c.Expected:
 		return v, expectedClass
-	case !v.busy && (!s.cleanOnly || r.totals.Sole == 0):
+	case r.inDoubtLocked():
+		v.inDoubt, v.order = true, r.lastTurnLocked()
+		return v, doubtfulClass
+	case !v.busy && (s.takes != onlyClean || r.totals.Sole == 0):
 		return v, idleClass
 	}
-	if v.young = c.Age < s.youthLocked(r); v.young || s.idleFirst {
+	if v.young = c.Age < s.youthLocked(r); v.young || s.takes == idleFirst {
 		v.order = c.Acquired
 	}
 	return v, busyClass
@@ -283,6 +307,24 @@ func (r *replica) asVictim() victim {
 func (r *replica) asVictimLocked() victim {
 	busy := r.pending != nil || r.moves > 0
 	return victim{r: r, block: r.block, busy: busy, slow: busy || r.dirtyLocked()}
+}
+
+// lastTurnLocked returns the turn of r's newest pending lease, or zero.
+func (r *replica) lastTurnLocked() uint64 {
+	if r.pending == nil {
+		return 0
+	}
+	return r.pending.records[len(r.pending.records)-1].turn
+}
+
+// inDoubtLocked reports whether r's eviction may wait for an event that is not certain to end. It
+// goes by all the pending leases of the buffer, so it may say so needlessly.
+func (r *replica) inDoubtLocked() bool {
+	if p := r.promiseLocked(); p != nil && !p.Certain {
+		return true
+	}
+	st := r.st
+	return st.pending != nil && st.pending.uncertain > 0 && (r.pending != nil || r.dirtyLocked() && st.awaitsWriteLocked(r.shape))
 }
 
 // goesAtOnceLocked reports whether r is idle, and its write-back would wait for no other copy.

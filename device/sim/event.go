@@ -4,12 +4,16 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+
+	"github.com/residency/residency/internal/certain"
 )
 
 // An event is kept apart from its command so that holding one keeps no memory
 // alive, and commands can be reused.
 type event struct {
-	stamp // immutable
+	// Immutable.
+	stamp
+	certain.Flag
 
 	done atomic.Bool // set under mu
 	err  error       // written before done is set

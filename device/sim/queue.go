@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/internal/check"
 )
 
@@ -150,9 +151,9 @@ func (q *queue) admit(c *command, invalid error) error {
 func (q *queue) order(c *command) (known bool) {
 	ev := c.event
 	ev.stamp = stamp{q, q.ended + uint64(q.pending.len()) + 1}
-	known = true
+	known, ev.Certain = true, true
 	if q.last != nil {
-		ev.follows, known = q.last.follows, q.last.judged
+		ev.follows, known, ev.Certain = q.last.follows, q.last.judged, q.last.Certain
 	}
 	for _, after := range c.after {
 		e, ours := after.(*event)
@@ -160,6 +161,7 @@ func (q *queue) order(c *command) (known bool) {
 			ev.follows = ev.follows.join(e, q)
 		}
 		known = known && ours && e.judged && e.err == nil
+		ev.Certain = ev.Certain && (ours && e.ended() || certain.All(after))
 	}
 	return known
 }

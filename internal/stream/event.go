@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/certain"
 )
 
 // The states of an event, in order. One that the driver never gets skips the
@@ -17,8 +18,9 @@ const (
 
 // An event is a device.Event.
 type event struct {
-	queue *queue        // immutable
-	state atomic.Uint32 // written under queue.mu
+	queue        *queue        // immutable
+	certain.Flag               // immutable
+	state        atomic.Uint32 // written under queue.mu
 
 	// Owned by the submitter and then the issuer until the event is issued; from
 	// there on guarded by queue.mu. They are cleared when it ends, so that it
@@ -51,6 +53,10 @@ func (d *Device) event(e device.Event) *event {
 }
 
 func (e *event) ended() bool { return e.state.Load() == endedState }
+
+// inDoubt reports whether e, which may be nil, still waits in the backlog for an event that may
+// never end.
+func (e *event) inDoubt() bool { return e != nil && !e.Certain && e.state.Load() == deferredState }
 
 // failure returns the error of an event that is known to have ended, or to be doomed.
 func (e *event) failure() error {

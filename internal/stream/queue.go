@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/internal/check"
 )
 
@@ -194,6 +196,7 @@ func (q *queue) submit(c *command, after []device.Event) (device.Event, error) {
 	if err := e.retain(c); err != nil {
 		return nil, err
 	}
+	e.Certain = certain.All(foreign...) && !q.last.inDoubt() && !slices.ContainsFunc(e.deps, (*event).inDoubt)
 	var err error
 	if ready && !staged && !q.draining {
 		err = q.issue(c, e)
