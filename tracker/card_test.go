@@ -260,6 +260,31 @@ func TestFailedSetKeepsNothing(t *testing.T) {
 	w.equal("allocated bytes", w.sims[0].Counters().Allocated, 22*mib)
 }
 
+func TestFailedSetTakesBackItsGrowth(t *testing.T) {
+	const n = 64 * kib
+	for name, ends := range map[string]func(i int) (lo, hi int){
+		"up":   func(i int) (int, int) { return 0, (4 + i) * n },
+		"down": func(i int) (int, int) { return (12 - i) * n, 16 * n },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := simWorld(t)
+			m, b := w.d[0], w.register(16*n)
+			for i := range 2 { // the second gets headroom
+				lo, hi := ends(i)
+				w.update(m, b, lo, hi, 1)
+			}
+			w.ok(m.Trim(w.ctx))
+			before := m.Stats().Idle
+			lo, hi := ends(2)
+			w.sims[0].Fail(sim.Fault{Ops: sim.Upload})
+			w.is(w.toucher(m, b.Read(lo, hi)).wait(), sim.ErrInjected)
+			w.equal("idle bytes", m.Stats().Idle, before)
+			w.moves(n, 0, func() { w.read(m, b, lo, hi) })
+			w.equal("idle bytes", m.Stats().Idle, before+n)
+		})
+	}
+}
+
 func TestRequestThatOthersLeaveNoRoomForKeepsTheCache(t *testing.T) {
 	for _, budget := range []int64{31 * mib, 16 * mib} {
 		w, leave := crowdedWorld(t)

@@ -80,7 +80,11 @@ func (g *group) growLocked() *replica {
 	if most < size+size/2 {
 		most = room
 	}
+	e := extension{old, old.shape, grown, old.block.Offset(), old.block.Size(), old.cost()}
 	if (!sliding || grown.Size() <= most) && m.queue.Ahead(&p.q.waiter) == nil && old.extendLocked(grown) {
+		if old.cost() > e.cost {
+			p.q.extended = append(p.q.extended, e)
+		}
 		return old
 	}
 
@@ -132,6 +136,30 @@ func (r *replica) extendLocked(s region.Shape) bool {
 		}
 	}
 	return true
+}
+
+// An extension is a growth in place that took room.
+type extension struct {
+	r                  *replica
+	from, to           region.Shape
+	offset, size, cost int64 // of the block before
+}
+
+// undo follows the failure of e's request. It does nothing if the replica has come into use, or
+// has bytes in its new part.
+func (e extension) undo() {
+	r, st, m := e.r, e.r.st, e.r.memory
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if !r.idleLocked() || !r.shape.Equal(e.to) || r.totals.Valid > st.valid.Count(e.from, func(c validSet) bool { return c.Has(r) }) || r.shutLocked() {
+		return
+	}
+	st.removeGrantsLocked(r)
+	r.start += e.to.Rank(e.from.Bounds().Lo)
+	st.reshapeLocked(r, e.from)
+	m.resize(r, r.block.Part(e.offset-r.block.Offset(), e.size))
+	r.exact = r.block.Exact()
+	m.roomGrew()
 }
 
 // roomyLocked returns the shape for a new replica of g: its own, or one that is likely to

@@ -3,6 +3,7 @@ package tracker
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 // miss is the slow path of every acquire. It fills out with a lease for each of the
@@ -94,6 +95,9 @@ func (q *request) run(m *Memory, as []Access, out []Lease) (*request, error) {
 	}
 	for _, r := range q.allocated {
 		_ = r.evict(noWait, eviction{local: true}) // one that has come into use, or is promised, stays
+	}
+	for _, e := range slices.Backward(q.extended) {
+		e.undo()
 	}
 	if errors.Is(err, ErrClosed) {
 		q.t.refuseHits(m, as)

@@ -23,7 +23,7 @@ type replica struct {
 	count    *ledger.Account
 	*storage // nil for the home
 
-	// Guarded by st.mu. shape can grow while the replica is live. Bytes move only in a slide.
+	// Guarded by st.mu. shape can change while the replica is live. Bytes move only in a slide.
 	shape    region.Shape
 	grants   []*grant
 	pending  *leaseList
@@ -193,7 +193,7 @@ func (st *state) addReplicaLocked(r *replica) {
 	on.bytes += r.shape.Size()
 }
 
-// reshapeLocked gives r a larger shape.
+// reshapeLocked gives r another shape.
 func (st *state) reshapeLocked(r *replica, s region.Shape) {
 	on := st.onLocked(r.memory)
 	on.replicas.Remove(r)

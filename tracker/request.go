@@ -28,6 +28,7 @@ type request struct {
 	exact     bool               // it takes no more room than it needs, and staging gives way to it
 	merged    bool               // its reads that overlap share replicas
 	allocated []*replica         // all that it has, in any attempt
+	extended  []extension        // likewise
 	sources   map[*replica]int64 // the bytes that its new replicas may get from each
 	heir      *group             // that it is allocating for, if that may be promised a block
 	evicted   bool               // it had to make room

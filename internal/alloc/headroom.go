@@ -76,6 +76,9 @@ func (b Block) Extend(before, size int64) (Block, bool) {
 			p.gaps.remove(o)
 		}
 	}
+	if s.class != 0 {
+		p.classes[s.class-1].live--
+	}
 	c := s.chunk
 	grown := &slot{chunk: c, offset: lo, size: hi - lo, state: slotLive, owner: s.owner, grows: s.grows}
 	p.splice(grown, low, high)

@@ -5,29 +5,36 @@ func (b Block) Shrinks() bool { return b.slot != nil && b.slot.chunk.class == ni
 
 // Shrink ends b, and returns a block with the same place and contents in a slot of its aligned
 // size. The rest becomes a gap. It calls no driver. b must be live, not fixed, and Shrinks.
-func (b Block) Shrink() Block {
+func (b Block) Shrink() Block { return b.Part(0, b.size) }
+
+// Part is Shrink to n bytes of b, which start at a multiple of the alignment. It undoes Extend.
+func (b Block) Part(start, n int64) Block {
 	p, s := b.enter()
 	defer p.mu.Unlock()
-	c, size := s.chunk, p.align(b.size)
+	c, size := s.chunk, p.align(n)
 	if !c.isArena() {
 		c = p.toArena(c)
 	}
 	if s.class != 0 {
 		p.classes[s.class-1].live--
 	}
-	high := s
+	low, high := s, s
+	if s.prev != nil && s.prev.state == slotFree {
+		low = s.prev
+		p.gaps.remove(low)
+	}
 	if s.next != nil && s.next.state == slotFree {
 		high = s.next
 		p.gaps.remove(high)
 	}
-	shrunk := &slot{chunk: c, offset: s.offset, size: size, state: slotLive, owner: s.owner, grows: s.grows}
-	p.splice(shrunk, s, high)
+	shrunk := &slot{chunk: c, offset: s.offset + start, size: size, state: slotLive, owner: s.owner, grows: s.grows}
+	p.splice(shrunk, low, high)
 	s.gen++
 	s.prev, s.next, s.owner = nil, nil, nil
 	c.used -= s.size - size
 	p.inUse -= s.size - size
 	p.notify()
-	return Block{slot: shrunk, size: b.size}
+	return Block{slot: shrunk, size: n}
 }
 
 // toArena returns an arena with no slots yet, which takes the place of a lone chunk in use. It
