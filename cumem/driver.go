@@ -3,6 +3,7 @@ package cumem
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/cu"
@@ -146,8 +147,17 @@ func (d *driver) Query(event uintptr) (done bool, err error) {
 	return done || err != nil, err
 }
 
-// Sleep leaves errors for Query to find.
-func (d *driver) Sleep(event uintptr) { _ = d.do(func() error { return d.lib.Wait(cu.Event(event)) }) }
+// Sleep polls, as our events wake no thread. Each pause is a share of the time so far, which
+// bounds both how late it returns and what a long wait costs. It leaves errors for Query to find.
+func (d *driver) Sleep(event uintptr) {
+	const share, least, most = 32, 20 * time.Microsecond, time.Millisecond
+	for start := time.Now(); ; {
+		pause(min(max(time.Since(start)/share, least), most))
+		if done, _ := d.Query(event); done {
+			return
+		}
+	}
+}
 
 func (d *driver) Close() error {
 	d.gauge.remove(d)

@@ -42,7 +42,7 @@ type Lib struct {
 	alloc, free, memInfo, granularity, addressRange, pointerAttribute, register, unregister,
 	upload, download, copy, copyPeer, copy2D, memset,
 	streamCreate, streamDestroy, streamSync, streamWait, streamContext,
-	eventCreate, eventDestroy, eventRecord, eventQuery, eventSync,
+	eventCreate, eventDestroy, eventRecord, eventQuery,
 	moduleLoad, moduleUnload, function, functionAttribute, setFunctionAttribute, launch dl.Proc
 
 	paramInfo dl.Proc // since CUDA 12.4
@@ -123,7 +123,6 @@ func (l *Lib) symbols() map[string]*dl.Proc {
 		"cuEventDestroy_v2":             &l.eventDestroy,
 		"cuEventRecord":                 &l.eventRecord,
 		"cuEventQuery":                  &l.eventQuery,
-		"cuEventSynchronize":            &l.eventSync,
 		"cuModuleLoadDataEx":            &l.moduleLoad,
 		"cuModuleUnload":                &l.moduleUnload,
 		"cuModuleGetFunction":           &l.function,

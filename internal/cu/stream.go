@@ -7,7 +7,6 @@ const PerThreadStream Stream = 2
 
 const (
 	streamNonBlocking  = 0x1
-	eventBlockingSync  = 0x1
 	eventDisableTiming = 0x2
 )
 
@@ -33,10 +32,9 @@ func (l *Lib) Follow(s Stream, e Event) error {
 	return l.call(&l.streamWait, uintptr(s), uintptr(e), 0)
 }
 
-// NewEvent makes an event that keeps no time, and whose Wait sleeps.
-func (l *Lib) NewEvent() (Event, error) {
-	return get[Event](l, &l.eventCreate, eventBlockingSync|eventDisableTiming)
-}
+// NewEvent makes an event that keeps no time, and can only be queried. One that can wake a
+// thread holds its stream up for an interrupt: 22 µs on an H200, where a launch takes 4.
+func (l *Lib) NewEvent() (Event, error) { return get[Event](l, &l.eventCreate, eventDisableTiming) }
 
 // DestroyEvent destroys an event.
 func (l *Lib) DestroyEvent(e Event) error { return l.call(&l.eventDestroy, uintptr(e)) }
@@ -53,5 +51,3 @@ func (l *Lib) Query(e Event) (done bool, err error) {
 	return true, l.status(&l.eventQuery, result)
 }
 
-// Wait waits for what e recorded.
-func (l *Lib) Wait(e Event) error { return l.call(&l.eventSync, uintptr(e)) }

@@ -32,7 +32,6 @@ typedef struct object {
 } object;
 
 static pthread_mutex_t mu = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t resumed = PTHREAD_COND_INITIALIZER;
 // Guarded by mu.
 static struct CUctx_st contexts[DEVICES];
 static object *objects;
@@ -149,7 +148,6 @@ void standin_hold(int on) {
 	LOCK;
 	holding = on;
 	for (object *o = objects; o && !on; o = o->next) o->lagging = 0;
-	pthread_cond_broadcast(&resumed);
 }
 
 int standin_violations(void) { LOCK; return violations; }
@@ -362,7 +360,7 @@ CUresult cuStreamGetCtx(CUstream s, CUcontext *c) { WORK; *c = ((object *)s)->co
 
 CUresult cuEventCreate(CUevent *e, unsigned flags) {
 	WORK;
-	REQUIRE(flags == (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING));
+	REQUIRE(flags == CU_EVENT_DISABLE_TIMING);
 	*e = make(EVENT, NULL, 0);
 	return 0;
 }
@@ -370,13 +368,5 @@ CUresult cuEventCreate(CUevent *e, unsigned flags) {
 CUresult cuEventDestroy_v2(CUevent e) { RELEASE; OWN(e, EVENT); return destroy(e); }
 CUresult cuEventRecord(CUevent e, CUstream s) { WORK; OWN(e, EVENT); OWN(s, STREAM); ((object *)e)->lagging = holding; return 0; }
 CUresult cuEventQuery(CUevent e) { WORK; OWN(e, EVENT); return ((object *)e)->lagging ? CUDA_ERROR_NOT_READY : 0; }
-
-CUresult cuEventSynchronize(CUevent e) {
-	WORK;
-	for (;; pthread_cond_wait(&resumed, &mu)) {
-		OWN(e, EVENT);
-		if (!((object *)e)->lagging) return sticky;
-	}
-}
 
 #include "kernels.h"
