@@ -1,0 +1,246 @@
+// Package docs_test runs the code that the guide shows.
+package docs_test
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/residency/residency/clmem"
+	"github.com/residency/residency/cumem"
+	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/task"
+	"github.com/residency/residency/tracker"
+)
+
+func must[T any](v T, err error) T { check(err); return v }
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func TestEveryBlockOfTheGuideIsInThisFile(t *testing.T) {
+	words := func(s string) string { return strings.Join(strings.Fields(s), " ") }
+	code := words(string(must(os.ReadFile("guide_test.go"))))
+	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile("guide.md"))), -1)
+	if len(blocks) == 0 {
+		t.Fatal("the guide has no code")
+	}
+	for _, b := range blocks {
+		if !strings.Contains(code, words(b[1])) {
+			t.Errorf("no test has this block:\n%s", b[1])
+		}
+	}
+}
+
+const source = `
+kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }
+
+kernel void layer(global float *x, global const float *w) { x[get_global_id(0)] += w[get_global_id(0)]; }
+
+kernel void scaleTile(global float *x, long pitch, float by) { x[get_global_id(1) * pitch / 4 + get_global_id(0)] *= by; }`
+
+// start returns a runtime on some OpenCL devices, which ends with the test.
+func start(tb testing.TB, t *tracker.Tracker, n int) *task.Runtime {
+	devices := testdev.OpenCL(tb, n)
+
+	for _, dev := range devices {
+		must(t.Attach(dev))
+	}
+	rt := must(task.New(t, task.Config{})) // it uses the devices that are attached now
+
+	tb.Cleanup(func() {
+		ctx := context.WithoutCancel(tb.Context())
+		check(rt.Close(ctx))
+		check(t.Close(ctx))
+	})
+	return rt
+}
+
+func repeat(x float32, n int) []float32 { return slices.Repeat([]float32{x}, n) }
+
+func same(tb testing.TB, got, want []float32) {
+	tb.Helper()
+	if !slices.Equal(got, want) {
+		tb.Errorf("got other values than the %d wanted", len(want))
+	}
+}
+
+func TestLargerThanTheDevice(tb *testing.T) {
+	testdev.OpenCL(tb, 1) // skips without a driver
+	const chunk = 1 << 20
+	ctx, xs := tb.Context(), repeat(1, 8*chunk+100)
+
+	dev := must(clmem.Open(0)) // or cumem.Open(0)
+	t := tracker.New()
+	gpu := must(t.Attach(dev, tracker.Budget(16<<20)))
+	rt := must(task.New(t, task.Config{}))
+
+	program := task.NewProgram(device.Source{
+		OpenCL: `kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }`,
+	})
+	buf := must(tracker.Register(t, xs))
+	for lo := 0; lo < len(xs); lo += chunk {
+		hi := min(lo+chunk, len(xs))
+		must(rt.Submit(ctx, task.Task{
+			Kernel: program.Kernel("scale"),
+			Global: [3]int{hi - lo}, // one work item for each element
+			Args:   []task.Arg{task.Data(buf.ReadWrite(lo, hi)), task.Value(float32(2))},
+		}))
+	}
+	check(rt.Wait(ctx))
+
+	leases := must(rt.Acquire(ctx, t.Host(), buf.Read(0, 10)))
+	largest := slices.Max(buf.Slice(leases[0]))
+	leases.Release()
+
+	if s := gpu.Stats(); largest != 2 || s.Evictions == 0 {
+		tb.Errorf("read %v after %d evictions", largest, s.Evictions)
+	}
+
+	check(rt.Close(ctx))
+	check(t.Close(ctx)) // writes the results back, and then xs is yours again
+	check(dev.Close())
+
+	same(tb, xs, repeat(2, len(xs)))
+}
+
+// A blasHandle stands for the reader's binding of cuBLAS. It records the calls.
+type blasHandle struct{ scaled *[]float32 }
+
+func (blasHandle) Close() error { return nil }
+
+func (h blasHandle) Sscal(n int64, by float32, _ uint64) error {
+	*h.scaled = append(*h.scaled, float32(n), by)
+	return nil
+}
+
+func TestVendorLibrary(tb *testing.T) {
+	if !testdev.OnStandIns(tb) {
+		return
+	}
+	const n = 64
+	var scaled []float32
+	openBLAS := func(stream uintptr) (blasHandle, error) {
+		if stream == 0 {
+			return blasHandle{}, errors.New("the call got no stream")
+		}
+		return blasHandle{&scaled}, nil
+	}
+	ctx, t := tb.Context(), tracker.New()
+	must(t.Attach(testdev.CUDA(tb, 1)[0]))
+	rt, buf := must(task.New(t, task.Config{})), must(tracker.Register(t, repeat(1, n)))
+
+	scale := cumem.Func(func(c *cumem.Call) error {
+		h, err := device.Keep(c.Kept, func() (blasHandle, error) { return openBLAS(c.Stream) })
+		if err != nil {
+			return err
+		}
+		x, by := c.Data[0], device.Scalar[float32](&c.Call, 1) // the task's two arguments
+		return h.Sscal(x.Size/4, by, x.Pointer)
+	})
+	program := task.NewProgram(device.Source{Native: map[string][]device.Native{"scale": {scale}}})
+	must(rt.Submit(ctx, task.Task{
+		Kernel: program.Kernel("scale"),
+		Args:   []task.Arg{task.Data(buf.ReadWrite(0, n)), task.Value(float32(2))},
+	}))
+
+	check(rt.Wait(ctx))
+	check(rt.Close(ctx))
+	check(t.Close(ctx))
+	same(tb, scaled, []float32{n, 2})
+}
+
+func fileOf(tb testing.TB, xs []float32) *os.File {
+	file := must(os.Create(filepath.Join(tb.TempDir(), "floats")))
+	tb.Cleanup(func() { check(file.Close()) })
+	check(binary.Write(file, binary.NativeEndian, xs))
+	return file
+}
+
+func TestWeights(tb *testing.T) {
+	const width = 256
+	ctx, t, file := tb.Context(), tracker.New(), fileOf(tb, repeat(1, 2*width))
+	rt, program := start(tb, t, 1), task.NewProgram(device.Source{OpenCL: source})
+	tensors := []struct {
+		offset int64
+		count  int
+	}{{0, width}, {4 * width, width}}
+
+	var weights []*tracker.Buffer[float32]
+	for _, w := range tensors {
+		weights = append(weights, must(tracker.RegisterFile[float32](t, file, w.offset, w.count, tracker.ReadOnly())))
+	}
+	x := must(tracker.Allocate[float32](t, width, tracker.Priority(1)))
+
+	for _, w := range weights { // one token
+		must(rt.Submit(ctx, task.Task{
+			Kernel: program.Kernel("layer"),
+			Global: [3]int{width},
+			Args:   []task.Arg{task.Data(x.ReadWrite(0, width)), task.Data(w.Read(0, w.Len()))},
+		}))
+	}
+
+	leases := must(rt.Acquire(ctx, t.Host(), x.Read(0, width)))
+	defer leases.Release()
+	same(tb, x.Slice(leases[0]), repeat(2, width))
+}
+
+func TestLargerThanTheHost(tb *testing.T) {
+	const n = 1024
+	ctx, dir, file := tb.Context(), tb.TempDir(), fileOf(tb, repeat(1, n))
+
+	t := tracker.New(tracker.HostBudget(2<<30), tracker.SpillDir(dir))
+	data := must(tracker.RegisterFile[float32](t, file, 0, n))
+	temporary := must(tracker.Allocate[float32](t, 1<<34)) // 64 GiB
+
+	rt := start(tb, t, 2)
+	must(rt.Submit(ctx, task.Copy(data.Write(0, n), temporary.Read(1<<33, 1<<33+n))))
+	check(rt.Wait(ctx))
+	check(data.Flush(ctx))
+	testdev.Same(tb, must(os.ReadFile(file.Name())), make([]byte, 4*n))
+}
+
+func TestTile(tb *testing.T) {
+	const width, row, col = 1024, 512, 512
+	ctx, t, xs := tb.Context(), tracker.New(), repeat(1, width*width)
+	rt, program, buf := start(tb, t, 1), task.NewProgram(device.Source{OpenCL: source}), must(tracker.Register(t, xs))
+
+	tile := buf.View(row*width+col, tracker.Dim{Count: 512, Stride: width}, tracker.Dim{Count: 512, Stride: 1})
+	must(rt.Submit(ctx, task.Task{
+		Kernel: program.Kernel("scaleTile"),
+		Global: [3]int{512, 512},
+		Args:   []task.Arg{task.Data(tile.ReadWrite().Packed()), task.Stride(0, 0), task.Value(float32(2))},
+	}))
+
+	check(rt.Wait(ctx))
+	check(buf.Unregister(ctx))
+	same(tb, xs, append(repeat(1, row*width), slices.Repeat(append(repeat(1, col), repeat(2, 512)...), 512)...))
+}
+
+func TestOwnScheduler(tb *testing.T) {
+	const lo, hi = 0, 256
+	ctx, t, dev, xs := tb.Context(), tracker.New(), testdev.OpenCL(tb, 1)[0], repeat(1, hi)
+	gpu, buf := must(t.Attach(dev)), must(tracker.Register(t, xs))
+
+	program := must(dev.Build(device.Source{OpenCL: source}))
+	event := must(gpu.Run(ctx, tracker.Command{
+		Kernel: must(program.Kernel("scale")),
+		Global: [3]int{hi - lo},
+		Data:   []tracker.Access{buf.ReadWrite(lo, hi)},
+		Values: []device.Arg{device.Value(float32(2))},
+	}))
+
+	check(event.Wait(ctx))
+	check(t.Close(ctx))
+	same(tb, xs, repeat(2, hi))
+}
