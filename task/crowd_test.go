@@ -26,6 +26,11 @@ func TestRandomTinyKernelsAmongAcquiresEqualSequentialExecution(t *testing.T) {
 				c := sim.Config{Timing: &sim.Timing{Kernel: func(string, *device.Call) time.Duration { return 5 * us }}}
 				devices := []device.Device{sim.New(c), sim.New(c)}[:1+seed%2]
 				g := newGraph(newWorld(t, devices, task.Config{Queues: int(seed % 3)}), seed, true)
+				if seed%4 < 2 { // then ranges that touch lie in one replica, and share leases
+					for _, b := range g.bufs[:2] {
+						g.lease(g.mems[0], b.Read(0, b.Len())).Release()
+					}
+				}
 				var readers sync.WaitGroup
 				for i := range uint64(2) {
 					readers.Go(func() { g.acquireAtRandom(rand.New(rand.NewPCG(seed, 2+i))) })

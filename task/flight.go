@@ -24,6 +24,7 @@ type flight struct {
 	queue     *queue
 	nodes     []*node
 	sets      []seriesSet    // one for each lease, if it is a series
+	uses      []seriesUse    // of that series
 	events    []device.Event // for a prefix of nodes
 	refusal   error          // why the node after those was not launched
 	fetches   []device.Event // of its own copies
@@ -63,9 +64,10 @@ func (q *queue) newFlightLocked(n *node, at instant) *flight {
 	return f
 }
 
-// recycleLocked keeps f, which has landed, for reuse, unless a follower may still look at it.
+// recycleLocked keeps f, which has landed, for reuse, unless a follower or the tracker may still
+// look at it.
 func (f *flight) recycleLocked() {
-	if q := f.queue; !f.followed {
+	if q := f.queue; !f.followed && f.results == nil {
 		*f = flight{nodes: emptied(f.nodes), events: emptied(f.events), next: q.spare}
 		q.spare = f
 	}
@@ -131,15 +133,19 @@ func (f *flight) leaveWindowLocked() {
 func (f *flight) releaseEarly(lease int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.leases == nil || f.leases[lease].Size() == 0 {
-		return
+	if f.leases != nil && f.leases[lease].Size() > 0 {
+		f.releaseAfterEvents(f.leases, lease)
 	}
+}
+
+// releaseAfterEvents ends one of f's leases, whose effect the tracker then takes from f's events.
+func (f *flight) releaseAfterEvents(leases tracker.Leases, i int) {
 	first, last := f.events[0], f.events[len(f.events)-1]
-	if f.sets != nil && f.sets[lease].writers != 0 {
-		first = f.endOf(lease)
+	if f.sets != nil && f.sets[i].writes {
+		first = f.endOf(i)
 		last = first
 	}
-	hook.Open(f.queue.worker.rt.tracker).ReleaseAfter(f.leases[lease], first, last)
+	hook.Open(f.queue.worker.rt.tracker).ReleaseAfter(leases[i], first, last)
 }
 
 // serve lands q's flights until the runtime is closed.
@@ -234,7 +240,9 @@ func (f *flight) endLeases() {
 	case f.skipped(0):
 		leases.Cancel()
 	case f.results != nil && f.sets != nil:
-		f.endFailedSeries(leases)
+		for i := range leases {
+			f.releaseAfterEvents(leases, i)
+		}
 	case f.results != nil:
 		leases.Abort()
 	case n.copiesBack: // nothing follows it, so nothing waits for the lock meanwhile

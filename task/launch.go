@@ -8,6 +8,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
 
@@ -49,8 +50,9 @@ func (r *runner) followLocked(n *node) (q *queue) {
 		if previous = f; f.queue.last == f {
 			q = f.queue
 		}
-		for i, set := range f.sets {
-			r.noteIfInTheWay(n, heldLease{f, i}, &operand{buffer: set.buffer, shape: set.shape, writes: set.writers != 0})
+		for i := range f.sets {
+			set := &f.sets[i]
+			r.noteIfInTheWay(n, heldLease{f, i}, &operand{buffer: set.buffer, shape: region.Contiguous(set.bytes), writes: set.writes})
 		}
 		for i := 0; f.sets == nil && i < len(p.operands); i++ {
 			r.noteIfInTheWay(n, heldLease{f, i}, &p.operands[i])
@@ -249,61 +251,79 @@ func (r *runner) enqueueFlight(leases tracker.Leases) error {
 	return r.enqueueAll(leases, after)
 }
 
+// enqueueAll is enqueueFlight once the events that the first command follows are known.
 func (r *runner) enqueueAll(leases tracker.Leases, after []device.Event) error {
-	f, leaseOf := r.flight, r.series.leaseOf
-	f.events = slices.Grow(f.events, len(f.nodes))
-	for i, n := range f.nodes {
-		own := leases
-		if f.sets != nil {
-			r.own = emptied(r.own)
-			for _, lease := range leaseOf[:len(n.operands)] {
-				r.own = append(r.own, leases[lease])
+	f := r.flight
+	if f.nodes[0].copies {
+		ev, err := enqueueCopy(f.queue.native, leases, after)
+		if err == nil {
+			f.events = append(f.events, ev)
+		}
+		return err
+	}
+	defer func() { r.launches, r.args = emptied(r.launches), emptied(r.args) }()
+	if err := r.listLaunches(leases); err != nil {
+		return err
+	}
+	var err error
+	r.launches[0].After, f.events = after, slices.Grow(f.events, len(f.nodes))
+	if q, ok := f.queue.native.(hook.ChainQueue); ok && len(r.launches) > 1 {
+		f.events, err = q.LaunchChain(f.events, r.launches)
+	}
+	for i := len(f.events); i < len(r.launches) && err == nil; i++ {
+		if i > 0 {
+			r.launches[i].After = f.events[i-1:] // so that it is skipped if that one fails
+		}
+		var ev device.Event
+		if ev, err = f.queue.native.Launch(r.launches[i]); err == nil {
+			f.events = append(f.events, ev)
+		}
+	}
+	if len(f.events) == 0 {
+		return err
+	}
+	f.refusal = err
+	return nil
+}
+
+// listLaunches describes the launch of each task of r's flight, less its After.
+func (r *runner) listLaunches(leases tracker.Leases) error {
+	operand := 0
+	for _, n := range r.flight.nodes {
+		if r.flight.sets == nil {
+			operand = 0 // the tasks of a chain have the same ones
+		}
+		first := len(r.args)
+		for i := range n.args {
+			var arg device.Arg
+			switch a := &n.args[i]; a.kind {
+			case emptyArg: // a null pointer
+			case valueArg:
+				arg.Value = a.host
+			case localArg:
+				arg.Local = a.n
+			case originArg, strideArg:
+				v, err := n.layout(a, leases)
+				if err != nil {
+					return err
+				}
+				arg = device.Value(v)
+			default:
+				arg = r.argFor(operand, leases)
+				operand++
 			}
-			own, leaseOf = r.own, leaseOf[len(n.operands):]
+			r.args = append(r.args, arg)
 		}
-		ev, err := r.enqueue(n, own, after)
-		if err != nil && i == 0 {
-			return err
-		}
-		if f.refusal = err; err != nil {
-			break
-		}
-		f.events = append(f.events, ev)
-		after = f.events[i:] // so that the next is skipped if this one fails
+		r.launches = append(r.launches, device.Launch{Kernel: n.built.kernel, Global: n.global, Local: n.local, Offset: n.offset, Args: r.args[first:]})
 	}
 	return nil
 }
 
-func (r *runner) enqueue(n *node, leases tracker.Leases, after []device.Event) (device.Event, error) {
-	q := r.flight.queue.native
-	if n.copies {
-		return enqueueCopy(q, leases, after)
+func (r *runner) argFor(operand int, leases tracker.Leases) device.Arg {
+	if r.flight.sets != nil {
+		return r.series.arg(operand, leases)
 	}
-	r.args = r.args[:0]
-	rest := leases
-	for i := range n.args {
-		var arg device.Arg
-		switch a := &n.args[i]; a.kind {
-		case emptyArg: // a null pointer
-		case valueArg:
-			arg.Value = a.host
-		case localArg:
-			arg.Local = a.n
-		case originArg, strideArg:
-			v, err := n.layout(a, leases)
-			if err != nil {
-				return nil, err
-			}
-			arg = device.Value(v)
-		default:
-			op := &n.operands[len(leases)-len(rest)]
-			arg, rest = rest[0].Arg(), rest[1:]
-			arg.ReadOnly = arg.ReadOnly || arg.Mem != nil && op.reads && !op.writes // in a series, another task may write
-		}
-		r.args = append(r.args, arg)
-	}
-	defer clear(r.args)
-	return q.Launch(device.Launch{Kernel: n.built.kernel, Global: n.global, Local: n.local, Offset: n.offset, Args: r.args, After: after})
+	return leases[operand].Arg()
 }
 
 // layout returns the value of a Stride or an Origin of n.

@@ -32,10 +32,10 @@ type runner struct {
 	written     []bool // by operand: a predecessor writes it
 	lacking     []bool // by operand: it is being fetched
 	series      series
-	seriesPause int64          // set if the series could not be launched
-	own         tracker.Leases // of one task of the series
-	args        []device.Arg
-	prefetches  []prefetch // to start once the flight is launched
+	seriesPause int64 // set if the series could not be launched
+	launches    []device.Launch
+	args        []device.Arg // of those
+	prefetches  []prefetch   // to start once the flight is launched
 }
 
 // serve starts the worker's ready tasks until the runtime is closed.

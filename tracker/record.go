@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker/internal/gate"
 	"github.com/residency/residency/tracker/internal/validity"
 )
@@ -179,6 +181,10 @@ func (st *state) applyLocked(u *record, o outcome) {
 	g, r := u.g, u.g.replica
 	u.after = nil
 	gone := g.mem.lost.Load()
+	spoiled, cause := u.spoiled(o), o.done
+	if spoiled != nil {
+		o.done = nil // for the other bytes
+	}
 	switch {
 	case !u.writes() || u.ending == delegated:
 	case u.ending == abort:
@@ -187,7 +193,7 @@ func (st *state) applyLocked(u *record, o outcome) {
 		st.setLocked(g.shape, discarded)
 	case u.skipped(o):
 	case o.ready != nil || o.done != nil:
-		st.setLocked(g.shape, lost(fmt.Errorf("a write failed: %w", cmp.Or(o.done, o.ready)), !u.reported))
+		st.setLocked(g.shape, u.failedWrite(cmp.Or(o.done, o.ready)))
 	case gone != nil:
 		st.setLocked(g.shape, validity.Lost[*replica](gone))
 		g.mem.noteDropped(st.buf, &LostError{st.buf.name(), g.shape.Bounds(), gone.Cause})
@@ -203,6 +209,24 @@ func (st *state) applyLocked(u *record, o outcome) {
 			return validity.Only(r)
 		})
 	}
+	for _, bytes := range spoiled {
+		st.setLocked(region.Contiguous(bytes), u.failedWrite(cause))
+	}
 	st.reopenLocked(g)
 	st.leaseEndedLocked(g)
+}
+
+// spoiled returns the bytes that u loses if those may not be all, and otherwise nil.
+func (u *record) spoiled(o outcome) []region.Range {
+	if o.done == nil || o.ready != nil || !u.reported {
+		return nil
+	}
+	if partial, ok := u.done.(hook.PartialWrite); ok {
+		return partial.Spoiled()
+	}
+	return nil
+}
+
+func (u *record) failedWrite(cause error) validSet {
+	return lost(fmt.Errorf("a write failed: %w", cause), !u.reported)
 }

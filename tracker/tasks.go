@@ -90,6 +90,27 @@ func (trackerHooks) Discard(ctx context.Context, access any) error {
 
 func (trackerHooks) MakeReadWrite(access any) { access.(*Access).flags |= reads | writes }
 
+func (h memoryHooks) Widen(access any, bytes region.Range) bool {
+	a := access.(*Access)
+	b, s := a.src.buf, region.Contiguous(bytes)
+	a.src, a.at, a.flags = &b.handle, elements{int(bytes.Lo / b.elem), int(bytes.Hi / b.elem)}, a.flags&^layoutBits
+	st, err := b.state()
+	if err != nil {
+		return false
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.supervised() {
+		return false
+	}
+	for r := range st.onLocked(h.m).replicas.Overlapping(byteAt(bytes.Lo)) {
+		if r.phase == live && r.shape.Covers(s) && r.offsetOfLocked(bytes.Lo)&(h.m.info.Align-1) == 0 && st.validInLocked(s, r) {
+			return true
+		}
+	}
+	return false
+}
+
 func (trackerHooks) Dimensions(access any) int {
 	if v := access.(Access).src.view; v != nil {
 		return len(v.dims)

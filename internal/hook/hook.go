@@ -70,7 +70,8 @@ type Tracker interface {
 	AppendEvents(events []device.Event, lease any) []device.Event
 
 	// ReleaseAfter ends a *tracker.Lease under which a chain of commands runs, from
-	// first to last. If first is skipped, for whatever event, nothing is lost.
+	// first to last. If first is skipped, for whatever event, nothing is lost. The
+	// last may be a PartialWrite.
 	ReleaseAfter(lease any, first, last device.Event)
 
 	// WatchLeases makes debug mode ask overtaken about each lease that package task did
@@ -79,9 +80,28 @@ type Tracker interface {
 	WatchLeases(overtaken func(buffer uint64, bytes region.Shape, write bool) string) (stop func())
 }
 
+// A PartialWrite is an event whose failure loses only some bytes of a lease.
+type PartialWrite interface {
+	// Spoiled returns those bytes, once the event has been seen to fail. It calls no driver.
+	Spoiled() []region.Range
+}
+
+// A ChainQueue is a device.Queue that may launch several kernels faster than one by one.
+type ChainQueue interface {
+	// LaunchChain queues as many of the launches as it chooses, from the first. The others
+	// have no After, and each follows the one before. It appends an event for each that it
+	// has queued, which may end only with the last. An error is that of the next launch.
+	LaunchChain(events []device.Event, launches []device.Launch) ([]device.Event, error)
+}
+
 // A Memory is what a tracker.Memory offers.
 type Memory interface {
 	ID() MemoryID
+
+	// Widen makes a *tracker.Access, which Describe has accepted, name a plain range of its
+	// buffer. It reports whether a lease of that would move nothing: the bytes are all valid,
+	// and aligned, in one replica. For a shared buffer, and in debug mode, it reports false.
+	Widen(access any, bytes region.Range) bool
 
 	// OutlastTeardowns returns the result of call, which uses some buffers on the
 	// memory. If an Unregister, Detach or Close makes that ErrClosed, it waits for the
