@@ -129,13 +129,34 @@ func (q *queue) Fill(m *stream.Mem, offset, size int64, value byte, s stream.Syn
 }
 
 func (q *queue) Launch(f stream.Function, l device.Launch, s stream.Sync) (uintptr, error) {
-	k := f.(*kernel)
-	grid, err := k.plan(&l)
+	return q.LaunchChain(f, l, nil, s)
+}
+
+func (q *queue) LaunchChain(f stream.Function, l device.Launch, rest func(stream.Launcher), s stream.Sync) (uintptr, error) {
+	grid, err := f.(*kernel).plan(&l)
 	if err != nil {
 		return 0, err
 	}
-	addresses := q.params.lay(l.Args, k.sizes != nil)
-	return q.enqueue(s, func() error { return q.lib.Launch(q.handle, k.handle, grid, addresses) })
+	return q.enqueue(s, func() error {
+		err := q.launch(f.(*kernel), grid, l.Args)
+		if err == nil && rest != nil {
+			rest(q.launchNext)
+		}
+		return err
+	})
+}
+
+// launchNext is a stream.Launcher. It needs the context.
+func (q *queue) launchNext(f stream.Function, l *device.Launch) error {
+	grid, err := f.(*kernel).plan(l)
+	if err != nil {
+		return err
+	}
+	return q.launch(f.(*kernel), grid, l.Args)
+}
+
+func (q *queue) launch(k *kernel, grid cu.Grid, args []device.Arg) error {
+	return q.lib.Launch(q.handle, k.handle, grid, q.params.lay(args, k.sizes != nil))
 }
 
 func (q *queue) Mark(s stream.Sync) (uintptr, error) {

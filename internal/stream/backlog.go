@@ -24,7 +24,7 @@ func (q *queue) postpone(d deferred) error {
 		if err := d.kernel.function.Check(d.launch); err != nil {
 			return err
 		}
-		d.launch.After = nil
+		d.launch.After, d.chain = nil, nil
 		d.launch.Args = slices.Clone(d.launch.Args)
 		for i := range d.launch.Args {
 			d.launch.Args[i].Value = bytes.Clone(d.launch.Args[i].Value)

@@ -104,6 +104,9 @@ func (q *queue) dispatch(c *command, s Sync) (uintptr, error) {
 		if c.isNative() {
 			return q.callNative(c, s)
 		}
+		if c.chain != nil {
+			return q.native.(ChainQueue).LaunchChain(c.kernel.function, c.launch, c.chain.rest, s)
+		}
 		return q.native.Launch(c.kernel.function, c.launch, s)
 	default:
 		return q.native.Mark(s)

@@ -58,7 +58,8 @@ type command struct {
 	value    byte     // of a fill
 	kernel   *kernel
 	launch   device.Launch
-	failure  error // of a native function, once it has been called
+	chain    *chain // the launches that may follow under the same event, or nil
+	failure  error  // of a native function, once it has been called
 }
 
 type commandKind uint8
@@ -159,7 +160,15 @@ func (q *queue) Fill(f device.Fill) (device.Event, error) {
 }
 
 func (q *queue) Launch(l device.Launch) (device.Event, error) {
-	if err := errors.Join(q.dev.Err(), check.Launch(l, &q.dev.cfg.Info)); err != nil {
+	k, err := q.checkLaunch(&l)
+	if err != nil {
+		return nil, err
+	}
+	return q.submit(&command{kind: launchCommand, kernel: k, launch: l}, l.After)
+}
+
+func (q *queue) checkLaunch(l *device.Launch) (*kernel, error) {
+	if err := errors.Join(q.dev.Err(), check.Launch(*l, &q.dev.cfg.Info)); err != nil {
 		return nil, err
 	}
 	k, _ := l.Kernel.(*kernel)
@@ -173,7 +182,7 @@ func (q *queue) Launch(l device.Launch) (device.Event, error) {
 			}
 		}
 	}
-	return q.submit(&command{kind: launchCommand, kernel: k, launch: l}, l.After)
+	return k, nil
 }
 
 func (q *queue) Mark(m device.Mark) (device.Event, error) {
