@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/residency/residency/device"
@@ -85,4 +86,23 @@ func TestHostFunctionsWithOutputsShareATightHostBudget(t *testing.T) {
 	for _, out := range outs {
 		equal(w, out[:], []uint32{1})
 	}
+}
+
+func TestPartialResultsDoNotPileUpUnderAHostBudget(t *testing.T) {
+	const tasks, n = 40, 4096
+	synctest.Test(t, func(t *testing.T) {
+		w := spillingWorld(t)
+		sum := register(w, make([]uint32, n))
+		l := w.lease(w.tr.Host(), sum.Read(0, n)) // so that none can be added
+		for range tasks {
+			w.submit(kernel("set", 1, task.Sum(sum, 0, n), word(1)))
+		}
+		synctest.Wait()
+		if waiting := w.mems[0].Stats().Downloaded / (4 * n); waiting != 4 {
+			t.Errorf("%d partial results are on the host, want one for each of 4 queues", waiting)
+		}
+		l.Release()
+		w.wait()
+		equal(w, contents(w, sum), []uint32{tasks, 0})
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -116,12 +117,37 @@ type partnerError struct{ error }
 func (rt *Runtime) addWithCombinerLocked(n, c *node, after []*Handle) {
 	rt.assertLocked()
 	n.partner, c.partner, c.handle = c, n, n.handle
+	rt.limitPartialsLocked(n)
 	rt.addLocked(n, after)
 	c.followLocked(n, false)
 	rt.addLocked(c, nil)
 	n.handle.node = c
 	rt.startLocked(c) // it follows n, so it stays
 	rt.startLocked(n)
+}
+
+// smallPartials is the size up to which Config.Limit alone bounds a task's partial results.
+const smallPartials = 4 << 10
+
+// limitPartialsLocked keeps partial results from piling up outside a host budget while they wait
+// for their combiners. Once there is one task with large ones for each queue, n follows the oldest.
+func (rt *Runtime) limitPartialsLocked(n *node) {
+	var size int64
+	for i := range n.args {
+		if a := &n.args[i]; a.kind == reduceArg {
+			size += a.n
+		}
+	}
+	if size <= smallPartials || !hook.Open(rt.tracker).HasHostBudget() {
+		return
+	}
+	if len(rt.reducing) == rt.config.Queues*max(1, len(rt.devices())) {
+		if oldest := rt.reducing[0].node; oldest != nil {
+			n.followLocked(oldest, false)
+		}
+		rt.reducing = rt.reducing[1:]
+	}
+	rt.reducing = append(rt.reducing, n.handle)
 }
 
 // failsWithLocked returns the partner of n, which has failed, if that is to fail now too.

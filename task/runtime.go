@@ -58,6 +58,7 @@ type Runtime struct {
 	tasks      int   // tasks in the graph
 	byteSets   byteSetTable
 	acquiring  map[tracker.ID][]*operand // of the calls of Acquire that are in the graph
+	reducing   []*Handle                 // the latest tasks with large partial results, oldest first
 	link       linkEstimate
 	timings    map[timingKey]*timing
 	lastKey    timingKey
