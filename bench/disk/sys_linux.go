@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,11 +32,21 @@ func mapFile(f *os.File, size int) (b []byte, unmap func() error, err error) {
 	return b, func() error { return unix.Munmap(b) }, err
 }
 
+var statm = sync.OnceValues(func() (*os.File, error) { return os.Open("/proc/self/statm") })
+
+// residentBytes allocates nothing, as its garbage would count as the process's growth.
 func residentBytes() (int64, error) {
-	text, err := os.ReadFile("/proc/self/statm")
-	var all, resident int64
-	if err == nil {
-		_, err = fmt.Sscan(string(text), &all, &resident)
+	f, err := statm()
+	if err != nil {
+		return 0, err
 	}
+	var text [128]byte
+	n, err := unix.Pread(int(f.Fd()), text[:], 0)
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := bytes.Cut(text[:n], []byte(" "))
+	pages, _, _ := bytes.Cut(rest, []byte(" "))
+	resident, err := strconv.ParseInt(string(pages), 10, 64)
 	return resident * int64(os.Getpagesize()), err
 }
