@@ -1,9 +1,6 @@
 package stream
 
-import (
-	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
-)
+import "github.com/residency/residency/device"
 
 // A ChainQueue is a Queue that can launch several kernels under one event, which spares about
 // half of the driver's time. It suits only a driver that is Sticky and not Exclusive. There the
@@ -26,8 +23,7 @@ type chain struct {
 	refusal error // of the next after those
 }
 
-var _ hook.ChainQueue = (*queue)(nil)
-
+// LaunchChain implements hook.ChainQueue. Importing that would make a cycle in the tests of disk.
 func (q *queue) LaunchChain(events []device.Event, launches []device.Launch) ([]device.Event, error) {
 	k, err := q.checkLaunch(&launches[0])
 	if _, ok := q.native.(ChainQueue); err != nil || !ok || k.native != nil {
