@@ -18,8 +18,10 @@ import (
 // ended yet. The launch's event follows what it enqueues.
 //
 // The call may come during Launch, or later on another goroutine, or never if the
-// launch is skipped. Calls for one queue do not overlap. The function must not call
-// the device, its queues or its events, and what it gets is good only until it returns.
+// launch is skipped. Calls for one queue do not overlap, but those for different queues
+// do, even of one device. So a library that is not thread-safe, such as CLBlast 1.5.3,
+// needs one mutex around all its calls. The function must not call the device, its
+// queues or its events, and what it gets is good only until it returns.
 //
 // An error or a panic fails the event, once all that was enqueued has ended. Launch
 // does not return it, as an error there means that nothing was queued.

@@ -21,6 +21,8 @@ const (
 // clblast is CLBlast. It has no handle. It compiles its kernels at their first use in each
 // context, and keeps them, and so that context, until the process ends.
 type clblast struct {
+	// mu is held during every call. CLBlast 1.5.3 is not thread-safe, even across queues and devices.
+	mu    sync.Mutex
 	sgemm func(layout, opA, opB int32, m, n, k uintptr,
 		alpha float32, a, aOffset, lda, b, bOffset, ldb uintptr,
 		beta float32, c, cOffset, ldc uintptr, queue, event *uintptr) int32
@@ -59,6 +61,8 @@ func (l *clblast) gemm(describe func(*device.Call) Product) device.Native {
 		if p.TransposeB {
 			opB = transposeYes
 		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		return clblastError("CLBlastSgemm", l.sgemm(rowMajor, transposeNo, opB, uintptr(p.M), uintptr(p.N), uintptr(p.K),
 			1, mem[argA].Buffer, offsets[argA], uintptr(layouts[argA].pitch), mem[argB].Buffer, offsets[argB], uintptr(layouts[argB].pitch),
 			p.beta(), mem[argC].Buffer, offsets[argC], uintptr(layouts[argC].pitch), &queue, nil))
