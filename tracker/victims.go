@@ -20,6 +20,10 @@ import (
 //   - An idle one was acquired after it, so its events are slow.
 //   - It waits for an event that is not certain to end, which may in turn wait for the new lease.
 //     Then it goes after the other busy ones too.
+//
+// A crowd of replicas in use at the head of that order would cost every search a pass over them.
+// So a search that finds an idle one behind such a crowd puts them last, and later searches put
+// them back.
 type victimSearch struct {
 	m      *Memory
 	q      *request
@@ -41,6 +45,9 @@ type victimSearch struct {
 	own      map[*replica]bool // those that q refers to; nil until needed
 	uploads  int               // the new replicas of q; zero until needed
 	warm     int               // replicas passed over for coldAt
+
+	untilCrowd int         // how many more replicas it may pass that are not idle
+	crowd      []candidate // those that it passed after that, since the latest idle one
 
 	// Second choices: those that are busy, then those that were prefetched, and last those
 	// that q is about to copy from.
@@ -92,6 +99,9 @@ const (
 	// patience is how many busy replicas a search passes over for an idle one.
 	patience = 16
 
+	// maxPassed is how many replicas in use a search passes before it takes them for a crowd.
+	maxPassed = 32
+
 	// The link needs several small copies under way. So a replica is young until the misses
 	// since it add up to youthBytes, or to one part in youthShare of the budget if that is less.
 	// None is young for more than maxYouth misses.
@@ -99,6 +109,9 @@ const (
 )
 
 func (s *victimSearch) run() {
+	if !s.m.putBack() {
+		s.untilCrowd = maxPassed
+	}
 	for size := 1; !s.offerSuggested(); size *= 4 {
 		batch := s.candidates(size, nil)
 		for _, c := range batch {
@@ -212,7 +225,13 @@ func (s *victimSearch) consider(c candidate) {
 	if s.seen[c.Item] {
 		return
 	}
-	switch v, class := s.classify(c); class {
+	v, class := s.classify(c)
+	if class != idleClass {
+		if s.untilCrowd--; s.untilCrowd < 0 {
+			s.crowd = append(s.crowd, c)
+		}
+	}
+	switch class {
 	case keptClass:
 	case warmClass:
 		s.warm++
@@ -227,6 +246,7 @@ func (s *victimSearch) consider(c candidate) {
 	case busyClass, doubtfulClass:
 		s.busy, s.busyBytes = append(s.busy, v), s.busyBytes+v.block.Cost()
 	case idleClass:
+		s.putCrowdLast()
 		if len(s.seen) == 0 {
 			s.firstIdle = v.r
 		}
@@ -241,6 +261,48 @@ func (s *victimSearch) consider(c candidate) {
 		s.seen = map[*replica]bool{}
 	}
 	s.seen[c.Item] = true
+}
+
+func (s *victimSearch) putCrowdLast() {
+	for _, c := range s.crowd {
+		if belongsLast(c) {
+			s.m.mu.Lock()
+			s.m.ranking.PutLast(&c.Item.rank)
+			s.m.mu.Unlock()
+		}
+	}
+	s.crowd = nil
+}
+
+// putBack returns replicas that were put last to their places, until it has met a few that are
+// still in use, and reports whether it met any. It has to look, since the release of a hit tells
+// nobody.
+func (m *Memory) putBack() (crowded bool) {
+	const maxInUse = 4
+	for inUse := 0; inUse < maxInUse; {
+		m.mu.Lock()
+		c, ok := m.ranking.NextLast()
+		m.mu.Unlock()
+		switch {
+		case !ok:
+			return inUse > 0
+		case belongsLast(c):
+			inUse++
+		default:
+			m.mu.Lock()
+			m.ranking.PutBack(&c.Item.rank)
+			m.mu.Unlock()
+		}
+	}
+	return true
+}
+
+// belongsLast reports whether a search would take any idle replica before c.
+func belongsLast(c candidate) bool {
+	r := c.Item
+	r.st.mu.Lock()
+	defer r.st.mu.Unlock()
+	return c.Expected || r.leasedLocked() || r.hostWriterLocked() || r.pending != nil && r.memory.stalled.Load()
 }
 
 func (s *victimSearch) classify(c candidate) (victim, victimClass) {

@@ -3,6 +3,10 @@ package tracker_test
 import (
 	"testing"
 	"time"
+
+	"github.com/residency/residency/device/sim"
+	"github.com/residency/residency/evict"
+	"github.com/residency/residency/tracker"
 )
 
 func TestManyLongKernelsDoNotHoldUpAnAcquireThatHasAnIdleVictim(t *testing.T) {
@@ -21,4 +25,31 @@ func TestManyLongKernelsDoNotHoldUpAnAcquireThatHasAnIdleVictim(t *testing.T) {
 			t.Errorf("took %v", took)
 		}
 	})
+}
+
+func TestACrowdOfLeasedReplicasGoesFirstAgainOnceItIsReleased(t *testing.T) {
+	const n, spare = 200, 4
+	w := simWorldOf(t, 1, sim.Config{Align: 32}, tracker.Budget((n+spare)*kib), tracker.Policy(evict.NewLRU()))
+	m := w.d[0]
+	var crowd tracker.Leases
+	for range n {
+		crowd = append(crowd, w.acquire(m, w.register(kib).Read(0, kib)))
+	}
+	loop := make([]*buffer, n/2)
+	for i := range loop {
+		loop[i] = w.register(kib)
+	}
+	pass := func() (misses int64) {
+		before := m.Stats().Misses
+		for _, b := range loop {
+			w.touch(m, b.Read(0, kib))
+		}
+		return m.Stats().Misses - before
+	}
+	pass()
+	crowd.Release()
+	pass()
+	if misses := pass(); misses != 0 {
+		t.Errorf("%d misses in a loop of half the budget", misses)
+	}
 }

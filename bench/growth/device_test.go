@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/certain"
 )
 
 // A count is something that a counter adds up.
@@ -55,6 +56,11 @@ type trait func(*device.Info)
 func plain(*device.Info)      {}
 func granular(i *device.Info) { i.Granularity = 2 * mib }
 func pinning(i *device.Info)  { i.Pinning = device.PinHost }
+
+const foreignBackend = "foreign"
+
+// foreign makes the events those of a backend that the library does not know.
+func foreign(i *device.Info) { i.Backend = foreignBackend }
 
 func alignedTo(bytes int64) trait { return func(i *device.Info) { i.Align = bytes } }
 
@@ -220,9 +226,9 @@ func (q *queue) submit(gate *chan struct{}, after []device.Event) *event {
 	q.d.mu.Lock()
 	defer q.d.mu.Unlock()
 	q.d.counts[driverCalls]++
-	stall, last := *gate, q.last
+	stall, last, flag := *gate, q.last, certain.Flag{Certain: q.d.info.Backend != foreignBackend}
 	if stall == nil && isClosed(last) && len(waits) == 0 {
-		return &event{d: q.d}
+		return &event{Flag: flag, d: q.d}
 	}
 	done := make(chan struct{})
 	q.last = done
@@ -232,11 +238,12 @@ func (q *queue) submit(gate *chan struct{}, after []device.Event) *event {
 			_ = ev.Wait(context.Background()) // no command fails here
 		}
 	}()
-	return &event{d: q.d, done: done}
+	return &event{Flag: flag, d: q.d, done: done}
 }
 
 // An event is immutable.
 type event struct {
+	certain.Flag
 	d    *counter
 	done <-chan struct{} // nil if the command ended at once
 }

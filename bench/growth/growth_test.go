@@ -6,33 +6,39 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/residency/residency/tracker"
 )
 
 func TestPatterns(t *testing.T) {
 	for _, p := range patterns() {
-		t.Run(p.name, func(t *testing.T) {
-			small := p.runWithinLimits(t, p.n)
-			large := p.runWithinLimits(t, 10*p.n)
-			// The slack lets a figure that is next to nothing vary.
-			flat := func(what string, atN, at10N int64, slack float64) {
-				a, b := float64(atN)/float64(small.units), float64(at10N)/float64(large.units)
-				if b > 1.5*max(a, 0)+slack {
-					t.Errorf("%s for each unit grow from %.1f to %.1f", what, a, b)
-				} else if testing.Verbose() {
-					t.Logf("%s for each unit: %.1f, then %.1f", what, a, b)
-				}
-			}
-			flat("driver calls", small.counts[driverCalls], large.counts[driverCalls], 1)
-			flat("event polls", small.counts[eventPolls], large.counts[eventPolls], 8)
-			if !instrumented {
-				noise := 32 * kib / float64(large.units) // the runtime's own
-				flat("Go allocations", small.mallocs, large.mallocs, 4+noise/kib)
-				flat("allocated bytes", small.allocated, large.allocated, 512+noise)
-				flat("live bytes", small.live, large.live, 256+noise)
-			}
-		})
+		t.Run(p.name, p.check)
+	}
+	for _, p := range pendingPatterns() {
+		t.Run(p.name, func(t *testing.T) { synctest.Test(t, p.check) })
+	}
+}
+
+func (p pattern) check(t *testing.T) {
+	small := p.runWithinLimits(t, p.n)
+	large := p.runWithinLimits(t, 10*p.n)
+	// The slack lets a figure that is next to nothing vary.
+	flat := func(what string, atN, at10N int64, slack float64) {
+		a, b := float64(atN)/float64(small.units), float64(at10N)/float64(large.units)
+		if b > 1.5*max(a, 0)+slack {
+			t.Errorf("%s for each unit grow from %.1f to %.1f", what, a, b)
+		} else if testing.Verbose() {
+			t.Logf("%s for each unit: %.1f, then %.1f", what, a, b)
+		}
+	}
+	flat("driver calls", small.counts[driverCalls], large.counts[driverCalls], 1)
+	flat("event polls", small.counts[eventPolls], large.counts[eventPolls], 8)
+	if !instrumented {
+		noise := 32 * kib / float64(large.units) // the runtime's own
+		flat("Go allocations", small.mallocs, large.mallocs, 4+noise/kib)
+		flat("allocated bytes", small.allocated, large.allocated, 512+noise)
+		flat("live bytes", small.live, large.live, 256+noise)
 	}
 }
 
@@ -150,7 +156,7 @@ func TestASetOfEqualReadsLeavesItsCopiesWhenItsContextEnds(t *testing.T) {
 // BenchmarkPatterns gives the time for each unit at N and at 10 N. Their ratio should
 // be at most 2.
 func BenchmarkPatterns(b *testing.B) {
-	for _, p := range patterns() {
+	for _, p := range append(patterns(), pendingPatterns()...) {
 		b.Run(p.name, func(b *testing.B) { compare(b, p.trait, p.n, 10*p.n, p.run) })
 	}
 }

@@ -75,6 +75,8 @@ func patterns() []pattern {
 	}
 	all = append(all, appendPatterns()...)
 	all = append(all, windowPatterns()...)
+	all = append(all, evictionPatterns()...)
+	all = append(all, diskPatterns()...)
 	return append(all, setPatterns()...)
 }
 

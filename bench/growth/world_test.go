@@ -29,6 +29,7 @@ type world struct {
 	host     *tracker.Memory
 	trait    trait // of every device
 	counters []*counter
+	leases   tracker.Leases                // to cancel before it closes
 	closers  []func(context.Context) error // to call before the tracker closes
 
 	limits []limit
@@ -102,6 +103,7 @@ func (w *world) close() {
 	defer cancel()
 	w.cancel()
 	w.resume()
+	w.leases.Cancel()
 	for _, f := range append(w.closers, w.tracker.Close) {
 		if err := f(ctx); err != nil {
 			w.tb.Error("closing:", err)

@@ -29,6 +29,7 @@ const (
 	counted                    // the policy has counted its next acquire already
 	expected                   // it was prefetched, and has not been acquired since
 	brought                    // and that prefetch allocated or copied
+	last                       // see PutLast
 )
 
 // worth is what the policy has been told of an entry's bytes.
@@ -70,6 +71,7 @@ type List[R Replica] struct {
 	added, searches uint32 // how many there have been
 	ranked          int    // entries that the policy has
 	refused         int    // prefetches that found no room, since one was last used
+	last, cursor    int    // entries that are put last, and the id at which NextLast goes on
 
 	levels *btree.BTreeG[level] // by priority; empty while extras is nil
 	extras []extra              // by id; nil while every priority has been zero
@@ -129,6 +131,7 @@ func (l *List[R]) Rank(e *Entry, about evict.Entry) {
 // Unrank takes e away from the policy, if that has it.
 func (l *List[R]) Unrank(e *Entry, forRoom bool) {
 	if e.Ranked() {
+		l.forgetLast(e)
 		e.state &^= ranked
 		l.ranked--
 		l.leaveLevel(e.id)
@@ -147,7 +150,7 @@ func (l *List[R]) Rerank(e *Entry, about evict.Entry) {
 
 func (l *List[R]) repeatHint(e *Entry) {
 	if e.worth&worthless != 0 {
-		l.policy.Hint(evict.Hint{ID: e.id, Next: evict.Never})
+		l.tell(e, evict.Never)
 	} else if e.hint != evict.Unknown {
 		l.Hint(e, e.hint)
 	}
@@ -156,6 +159,7 @@ func (l *List[R]) repeatHint(e *Entry) {
 // Acquired reports n acquires of e, which end its hint. It reports whether they use what a
 // prefetch brought.
 func (l *List[R]) Acquired(e *Entry, n int) (prefetched bool) {
+	l.PutBack(e)
 	was := e.state
 	if e.state &= ranked; was&expected != 0 {
 		l.refused = 0
@@ -181,7 +185,7 @@ func (l *List[R]) Acquired(e *Entry, n int) (prefetched bool) {
 // acquire that follows are one use. The policy hears of it now, as it does of a prefetch
 // that adds a replica: otherwise a loop's hits would seem later than its misses.
 func (l *List[R]) Prefetched(e *Entry, missed bool) {
-	if e.state&(ranked|counted) == ranked {
+	if l.PutBack(e); e.state&(ranked|counted) == ranked {
 		l.policy.Use(evict.Use{ID: e.id, Count: 1, Dirty: e.worth&dirty != 0})
 		l.repeatHint(e)
 	}
@@ -212,8 +216,14 @@ func (e *Entry) Spare() int {
 func (l *List[R]) Hint(e *Entry, next int64) {
 	if e.Ranked() {
 		e.hint = next
-		l.policy.Hint(evict.Hint{ID: e.id, Next: next})
+		l.tell(e, next)
 	}
+}
+
+// tell replaces the policy's hint for e, which may be that of PutLast.
+func (l *List[R]) tell(e *Entry, next int64) {
+	l.forgetLast(e)
+	l.policy.Hint(evict.Hint{ID: e.id, Next: next})
 }
 
 // HasWorth reports whether SetWorth would change nothing. Whatever lock is held
@@ -233,8 +243,8 @@ func (l *List[R]) SetWorth(e *Entry, isDirty, isWorthless bool) {
 		l.policy.Use(evict.Use{ID: e.id, Dirty: isDirty})
 	}
 	if isWorthless {
-		l.policy.Hint(evict.Hint{ID: e.id, Next: evict.Never})
+		l.tell(e, evict.Never)
 	} else if was&worthless != 0 || e.hint != evict.Unknown {
-		l.policy.Hint(evict.Hint{ID: e.id, Next: e.hint})
+		l.tell(e, e.hint)
 	}
 }

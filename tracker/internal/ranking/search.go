@@ -36,8 +36,13 @@ func (l *List[R]) Take(s Search, r R, highest int, batch []Candidate[R]) []Candi
 		return batch
 	}
 	e.search = uint32(s)
+	return append(batch, l.candidate(r))
+}
+
+func (l *List[R]) candidate(r R) Candidate[R] {
+	e := r.Entry()
 	age := int(l.added - e.serial)
-	return append(batch, Candidate[R]{r, l.priorityOf(e.id), e.state&expected != 0 && age < l.Len(), max(e.born, e.acquired), age})
+	return Candidate[R]{r, l.priorityOf(e.id), e.state&expected != 0 && age < l.Len(), max(e.born, e.acquired), age}
 }
 
 // Next returns up to n more entries: lower priorities first, and within each the policy's
