@@ -106,6 +106,27 @@ func TestTimelineAgreesWithStats(t *testing.T) {
 	}
 }
 
+func TestTimelineHasSlides(t *testing.T) {
+	const window, step = 3 * budget / 4, budget / 16 // two windows do not fit
+	w := newWorld(t, "gpu")
+	tl, x := w.record(inspect.TimelineConfig{}), w.register("x", 4*budget)
+	for lo := 0; lo+window <= x.Len(); lo += step {
+		w.lease(w.a, x.Read(lo, lo+window)).Release()
+	}
+	var shifted, evictions int64
+	for _, e := range w.read(tl).spans {
+		switch e.Cat {
+		case "local":
+			shifted += e.Args.Bytes
+		case "eviction":
+			evictions++
+		}
+	}
+	if s := w.a.Stats(); s.Local == 0 || shifted != s.Local || evictions != s.Evictions {
+		t.Errorf("%d B shifted and %d evictions, want %d and %d", shifted, evictions, s.Local, s.Evictions)
+	}
+}
+
 func TestTimelineHasTasksAndTheirErrors(t *testing.T) {
 	w := newWorld(t, "gpu")
 	rt := testdev.Must(task.New(w.tr, task.Config{}))(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/transfer"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker/internal/ledger"
@@ -65,6 +66,7 @@ func (g *group) slidLocked(r *replica) region.Range {
 // slide changes the bytes that r is for, and reports whether it did. It starts as an
 // eviction does, and shifts only bytes that the host has too, so a failure loses nothing.
 func (r *replica) slide(ctx context.Context, from, to region.Range) (slid bool, err error) {
+	began := clock()
 	if begun, _ := r.beginEviction(ctx, eviction{}); !begun {
 		return false, nil
 	}
@@ -92,7 +94,10 @@ func (r *replica) slide(ctx context.Context, from, to region.Range) (slid bool, 
 	st.reshapeLocked(r, region.Contiguous(to))
 	r.abortEvictionLocked()
 	st.mu.Unlock()
-	if r.count.Add(ledger.Evictions, 1); err != nil {
+	if r.count.Add(ledger.Evictions, 1); r.memory.t.observers.Any() {
+		r.tell(hook.Record{Kind: hook.Eviction, Bytes: from.Len() - kept.Size(), Duration: clock() - began, Err: err}, began)
+	}
+	if err != nil {
 		err = r.memory.allocationError(ctx, err)
 	}
 	return true, err
@@ -100,20 +105,24 @@ func (r *replica) slide(ctx context.Context, from, to region.Range) (slid bool, 
 
 // shift moves n bytes from the end of r down to its start, or the other way if by is
 // negative. Nothing else uses r.
-func (r *replica) shift(by, n int64) error {
+func (r *replica) shift(by, n int64) (err error) {
 	began, distance := clock(), max(by, -by)
-	for done := int64(0); done < n; done += distance {
+	for done := int64(0); done < n && err == nil; done += distance {
 		rect := transfer.Rect{Dst: r.start + done, Width: min(distance, n-done), Rows: 1}
 		if by < 0 {
 			rect.Dst = r.start + distance + n - done - rect.Width
 		}
 		rect.Src = rect.Dst + by
-		if err := r.memory.link.Copy(r.mem, r.mem, []transfer.Rect{rect}); err != nil {
-			return err
-		}
+		err = r.memory.link.Copy(r.mem, r.mem, []transfer.Rect{rect})
 	}
-	r.count.AddTimed(ledger.Local, n, int64(clock()-began))
-	return nil
+	took := clock() - began
+	if err == nil {
+		r.count.AddTimed(ledger.Local, n, int64(took))
+	}
+	if r.memory.t.observers.Any() {
+		r.tell(hook.Record{Kind: hook.Copy, From: r.memory.id(), Bytes: n, Duration: took, Err: err}, began)
+	}
+	return err
 }
 
 // hasFallback reports whether bytes with this set can be had with no device, and without r.
