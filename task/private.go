@@ -8,7 +8,7 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// A privateBuffer lasts for one task. It is scratch, a partial result, or a stand-in for a
+// A privateBuffer lasts for one task. It is scratch, a partial result, or the copy of a
 // plain slice. Registering the slice itself would save a copy on the host, but would keep
 // concurrent tasks from sharing it and let a failed download spoil it.
 type privateBuffer struct {

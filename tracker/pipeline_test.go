@@ -162,7 +162,7 @@ func TestUploadsWriteBacksAndKernelsOverlap(t *testing.T) {
 	}
 }
 
-// Stand-ins must not keep the replicas of an earlier phase for ever.
+// Substitutes must not keep the replicas of an earlier phase for ever.
 func TestNewSizeTakesOverTheBudget(t *testing.T) {
 	for _, write := range []bool{false, true} {
 		for _, sizes := range [][2]int{{pipeUnit, 3 * pipeUnit}, {3 * pipeUnit, pipeUnit}} {

@@ -14,12 +14,12 @@ const (
 	maxPromises = 256 // under way in one memory; past that, requests wait
 	maxHeirs    = 64  // a larger set waits, and writes its victims back together
 
-	// A stand-in is evicted in place of the policy's victims, because its block has the right
+	// A substitute is evicted in place of the policy's victims, because its block has the right
 	// size. It is among the first quarter of the policy's order, within these bounds.
-	minStandIns, maxStandIns = 4, 32
-	// A victim that stand-ins have spared so often is evicted too.
+	minSubstitutes, maxSubstitutes = 4, 32
+	// A victim that substitutes have spared so often is evicted too.
 	maxSpared = 8
-	// Failing a stand-in, a victim's block may be this many times too large, until the promise
+	// Failing a substitute, a victim's block may be this many times too large, until the promise
 	// is kept.
 	maxOversize = 4
 )
@@ -46,7 +46,7 @@ func anySlow(victims []victim) bool {
 	return slices.ContainsFunc(victims, func(v victim) bool { return v.slow })
 }
 
-// takeOverOne gets one block of size bytes for q.heir: that of a victim, of a stand-in, or of a
+// takeOverOne gets one block of size bytes for q.heir: that of a victim, of a substitute, or of a
 // victim that is too large. It does nothing if evicting the victims would be as quick.
 func (q *request) takeOverOne(s *victimSearch, victims []victim, size int64) bool {
 	i := slices.IndexFunc(victims, func(v victim) bool { return v.block.Suits(size) })
@@ -56,7 +56,7 @@ func (q *request) takeOverOne(s *victimSearch, victims []victim, size int64) boo
 	if i >= 0 && q.takeOver(s, victims[i]) {
 		return true
 	}
-	if v, ok := s.standIn(size); ok && q.takeOver(s, v) {
+	if v, ok := s.substitute(size); ok && q.takeOver(s, v) {
 		s.spare(victims)
 		return true
 	}
@@ -79,7 +79,7 @@ func (q *request) takeOver(s *victimSearch, v victim) bool {
 	return q.evictNow(s, []*replica{v.r})
 }
 
-// spare notes that a stand-in went in place of victims. If the policy's first choice is spared
+// spare notes that a substitute went in place of victims. If the policy's first choice is spared
 // again and again, nobody asks for blocks of its size any more, and it would stay for ever. So
 // then a goroutine evicts it, and the other idle victims.
 func (s *victimSearch) spare(victims []victim) {
@@ -99,12 +99,12 @@ func (s *victimSearch) spare(victims []victim) {
 	m.t.jobs.Go(func() { _ = m.evictAll(context.Background(), idle, eviction{forRoom: true}) }) // after a failure they stay
 }
 
-// standIn returns a replica whose block suits size bytes, and that is nearly as good a victim
+// substitute returns a replica whose block suits size bytes, and that is nearly as good a victim
 // as those that s has found.
-func (s *victimSearch) standIn(size int64) (fallback victim, ok bool) {
+func (s *victimSearch) substitute(size int64) (fallback victim, ok bool) {
 	m := s.m
 	m.mu.Lock()
-	batch := m.ranking.Next(m.ranking.NewSearch(), min(max(m.ranking.Len()/4, minStandIns), maxStandIns))
+	batch := m.ranking.Next(m.ranking.NewSearch(), min(max(m.ranking.Len()/4, minSubstitutes), maxSubstitutes))
 	m.mu.Unlock()
 	for _, c := range batch {
 		if c.Priority > s.priority {

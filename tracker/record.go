@@ -57,7 +57,7 @@ const (
 	cancel
 	abort
 	discard
-	delegated // the record stands in for a supervised lease, which has the effect
+	delegated // the record is a proxy for a supervised lease, which has the effect
 	joined    // the record is no lease's, and stands for all that it comes after
 )
 

@@ -87,7 +87,7 @@ func (st *state) nextSerialLocked() uint64 {
 	return st.serial
 }
 
-// endedState stands in for the state of buffers that ended without being used.
+// endedState is the state of buffers that ended without being used.
 var endedState = func() *state {
 	st := new(state)
 	st.life.teardowns.Store(1)

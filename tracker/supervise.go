@@ -13,7 +13,7 @@ import (
 // A lease is supervised if its buffer has a guard, or in debug mode. It is never a hit.
 // Its end may copy bytes or call the guard, so it cannot be left to whichever request
 // settles it next. If its events have not ended, a job waits for them and finishes the
-// lease. Meanwhile a stand-in record is pending, which only makes later leases wait for
+// lease. Meanwhile a proxy record is pending, which only makes later leases wait for
 // that job.
 
 func (st *state) supervised() bool { return st.buf.guard() != nil || st.buf.t.debug != nil }
@@ -29,21 +29,21 @@ func (st *state) endSupervised(u *record, mode gate.Mode) {
 	}
 	j := &job{ended: make(chan struct{})}
 	j.Certain = certain.All(u.done) && certain.All(u.ready...)
-	standIn := &record{g: g, mode: u.mode, admitted: u.admitted, done: j, ending: delegated}
+	proxy := &record{g: g, mode: u.mode, admitted: u.admitted, done: j, ending: delegated}
 	if u.ending == cancel {
-		standIn.ending = cancel
+		proxy.ending = cancel
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	g.gate.Leave(mode)
-	standIn.after, u.ended = u.after, true
+	proxy.after, u.ended = u.after, true
 	t.jobs.Go(func() {
 		o, _ := u.wait(context.Background()) // that context never ends
 		u.blameSet(&o)
 		st.finishSupervised(u, o)
 		close(j.ended)
 	})
-	st.addPendingLocked(standIn)
+	st.addPendingLocked(proxy)
 	st.boundPendingLocked()
 }
 

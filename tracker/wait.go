@@ -39,7 +39,7 @@ type wait struct {
 	lacks  int64 // what it needs from other processes, under a shared budget
 }
 
-// A noFit is a request that no release could make room for. It stands in for an
+// A noFit is a request that no release could make room for. It takes the place of an
 // *OutOfMemoryError, which cannot be put together under a buffer's lock.
 type noFit struct {
 	memory *Memory
