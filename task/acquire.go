@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
 
@@ -98,7 +99,7 @@ func (rt *Runtime) withdrawLocked(n *node) {
 	for p := range n.awaited {
 		p.successors = slices.DeleteFunc(p.successors, func(e edge) bool { return e.to == n })
 	}
-	n.predecessors, n.behind = 0, emptied(n.behind)
+	n.predecessors, n.behind = 0, recycle.Emptied(n.behind)
 	rt.landLocked(n, nil, rt.now(), nil)
 }
 

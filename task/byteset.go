@@ -1,6 +1,7 @@
 package task
 
 import (
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
@@ -155,7 +156,7 @@ func (s *byteSet) replaceReadersLocked(j *node) {
 		r.reader = 0
 	}
 	j.operands = append(j.operands, operand{node: j, bytes: s, reader: 1})
-	s.readers = append(emptied(s.readers), &j.operands[0])
+	s.readers = append(recycle.Emptied(s.readers), &j.operands[0])
 	s.operands++
 }
 

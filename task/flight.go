@@ -10,6 +10,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
 
@@ -68,7 +69,7 @@ func (q *queue) newFlightLocked(n *node, at instant) *flight {
 // look at it.
 func (f *flight) recycleLocked() {
 	if q := f.queue; !f.followed && f.results == nil {
-		*f = flight{nodes: emptied(f.nodes), events: emptied(f.events), next: q.spare}
+		*f = flight{nodes: recycle.Emptied(f.nodes), events: recycle.Emptied(f.events), next: q.spare}
 		q.spare = f
 	}
 }

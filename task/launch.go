@@ -8,6 +8,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
@@ -108,7 +109,7 @@ func (r *runner) endTurnLocked() {
 	}
 	r.series.cut(0)
 	r.flight, r.hasTurn, r.follows, r.seriesPause = nil, false, false, 0
-	r.after, r.inTheWay, r.lacking = emptied(r.after), emptied(r.inTheWay), r.lacking[:0]
+	r.after, r.inTheWay, r.lacking = recycle.Emptied(r.after), recycle.Emptied(r.inTheWay), r.lacking[:0]
 }
 
 // tryLaunch launches n, or returns why it would have to wait. Unless n runs alone, the
@@ -261,7 +262,7 @@ func (r *runner) enqueueAll(leases tracker.Leases, after []device.Event) error {
 		}
 		return err
 	}
-	defer func() { r.launches, r.args = emptied(r.launches), emptied(r.args) }()
+	defer func() { r.launches, r.args = recycle.Emptied(r.launches), recycle.Emptied(r.args) }()
 	if err := r.listLaunches(leases); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
 
@@ -69,5 +70,5 @@ func (r *runner) prefetch() {
 			_ = m.Prefetch(context.Background(), in.access) // if this fails, the task's own acquire tries again
 		}
 	}
-	r.prefetches = emptied(r.prefetches)
+	r.prefetches = recycle.Emptied(r.prefetches)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
 
@@ -66,7 +67,7 @@ func (bs privateBuffers) end() {
 // dropAccesses ends r's private buffers, and forgets its accesses.
 func (r *runner) dropAccesses() {
 	r.private.end()
-	r.private, r.accesses = emptied(r.private), emptied(r.accesses)
+	r.private, r.accesses = recycle.Emptied(r.private), recycle.Emptied(r.accesses)
 }
 
 // releaseAndCopyBack ends the leases of n, whose kernel has succeeded, and copies its

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
 
@@ -155,7 +156,7 @@ func (r *runner) tryAcquireAll(async bool) (tracker.Leases, error) {
 		r.tried = append(r.tried, a.Try())
 	}
 	leases, err := r.worker.memory.AcquireAll(context.Background(), r.tried...)
-	r.tried = emptied(r.tried)
+	r.tried = recycle.Emptied(r.tried)
 	return leases, err
 }
 
@@ -250,8 +251,3 @@ func (r *runner) finishLocked(n *node, at instant, self *worker) {
 // mayPass reports whether a task that failed to get its bytes with err could get them
 // once its predecessors have ended, by waiting or by moving.
 func mayPass(err error) bool { return mustWait(err) || errors.Is(err, tracker.ErrLost) }
-
-func emptied[T any](s []T) []T {
-	clear(s)
-	return s[:0]
-}

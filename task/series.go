@@ -11,6 +11,7 @@ import (
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
@@ -152,7 +153,7 @@ func (set *seriesSet) take(op *operand, bytes region.Range, merge bool) bool {
 // cut leaves at most the first few tasks, with no merged set.
 func (s *series) cut(tasks int) {
 	nodes := s.nodes
-	s.nodes, s.sets, s.uses = nodes[:0], emptied(s.sets), s.uses[:0]
+	s.nodes, s.sets, s.uses = nodes[:0], recycle.Emptied(s.sets), s.uses[:0]
 	for i := 0; i < tasks && s.hasRoomFor(nodes[i]); i++ {
 		s.add(nodes[i], false)
 	}
@@ -163,7 +164,7 @@ func (s *series) cut(tasks int) {
 // are not in place, and returns that.
 func (r *runner) listSeriesAccesses() *seriesSet {
 	w := r.worker
-	r.tried = emptied(r.tried)
+	r.tried = recycle.Emptied(r.tried)
 	for i := range r.series.sets {
 		set := &r.series.sets[i]
 		r.tried = append(r.tried, set.first.node.args[set.first.arg].access.Async().Try())
@@ -188,7 +189,7 @@ func (r *runner) acquireSeries() tracker.Leases {
 			s.cut(set.task)
 		}
 	}
-	defer func() { r.tried = emptied(r.tried) }()
+	defer func() { r.tried = recycle.Emptied(r.tried) }()
 	if len(s.nodes) < 2 {
 		s.cut(0)
 		r.seriesPause = shortPause

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker/internal/queue"
 )
@@ -60,15 +61,10 @@ func (q *request) recycle() {
 		return
 	}
 	*q = request{
-		parts: emptied(q.parts), groups: emptied(q.groups), states: emptied(q.states), allocated: emptied(q.allocated),
-		partStore: emptied(q.partStore), groupStore: emptied(q.groupStore),
+		parts: recycle.Emptied(q.parts), groups: recycle.Emptied(q.groups), states: recycle.Emptied(q.states),
+		allocated: recycle.Emptied(q.allocated), partStore: recycle.Emptied(q.partStore), groupStore: recycle.Emptied(q.groupStore),
 	}
 	spareRequests.Put(q)
-}
-
-func emptied[T any](s []T) []T {
-	clear(s)
-	return s[:0]
 }
 
 // A purpose is what a request is made for.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/disk"
+	"github.com/residency/residency/internal/recycle"
 )
 
 // When packing pays. BenchmarkLink measures each of these choices.
@@ -53,14 +54,9 @@ var plans = sync.Pool{New: func() any { return new(plan) }}
 
 // recycle drops p's references to the caller's memory, and pools it.
 func (p *plan) recycle() {
-	p.direct, p.packed, p.pieces = emptied(p.direct), emptied(p.packed), emptied(p.pieces)
-	p.host, p.device = emptied(p.host), emptied(p.device)
+	p.direct, p.packed, p.pieces = recycle.Emptied(p.direct), recycle.Emptied(p.packed), recycle.Emptied(p.pieces)
+	p.host, p.device = recycle.Emptied(p.host), recycle.Emptied(p.device)
 	plans.Put(p)
-}
-
-func emptied[T any](s []T) []T {
-	clear(s)
-	return s[:0]
 }
 
 // choose leaves in p.packed the parts that are worth packing, and moves the others to
