@@ -124,8 +124,13 @@ func (q *request) evictFor(m *Memory, d alloc.Demand, full *alloc.FullError, cha
 	if d.Block.MinHeadroom > 0 {
 		return q.block(wait{kind: tryAgain})
 	}
+	return q.afterFailedSearch(&s, w, changes, shared)
+}
 
-	lack = s.scan.Lack()
+// afterFailedSearch is the rest of evictFor when s has not found enough. It tries for room in the
+// shared budget and in staging, and otherwise makes q wait with w, become exact, or fail.
+func (q *request) afterFailedSearch(s *victimSearch, w wait, changes uint64, shared bool) bool {
+	m, lack := s.m, s.scan.Lack()
 	if shared && m.member.grow(lack, alloc.Request{}) {
 		return true
 	}

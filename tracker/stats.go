@@ -100,7 +100,7 @@ func (m *Memory) Stats() (s Stats) {
 	m.mu.Lock()
 	m.collectLocked()
 	for _, c := range m.ledger.All {
-		s.Counts.add(c)
+		s.add(c)
 		s.addStalls(c)
 	}
 	m.mu.Unlock()
