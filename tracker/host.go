@@ -11,6 +11,7 @@ import (
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/internal/transfer"
+	"github.com/residency/residency/tracker/internal/hostpin"
 	"github.com/residency/residency/tracker/internal/ranking"
 )
 
@@ -28,7 +29,8 @@ type hostConfig struct {
 
 // HostBudget limits the host memory that the tracker takes for data: buffers from Allocate,
 // the cached bytes of files, and staging. Registered slices are not counted. The budget counts
-// whole pages, and each Attach takes up to an eighth of it for staging.
+// whole pages, and each Attach takes up to an eighth of it for staging. For a CUDA device,
+// cached bytes that are copied again and again are pinned, unless its Staging is zero.
 //
 // The host's Stats, Room, SetBudget, Trim, Hint and Evict then work as a device's do. Past the
 // budget, bytes from Allocate go to SpillDir. With none, they count as Usage.Locked, and
@@ -75,12 +77,12 @@ func (t *Tracker) Disk() *Memory {
 }
 
 func (t *Tracker) openHost() {
-	ram := hostmem.NewDevice()
-	info := ram.Info()
-	pool, _ := alloc.New(ram, alloc.Config{Budget: min(max(t.firstBudget, 0), info.Capacity)}) // nothing can be wrong with these
+	t.ram = hostpin.New(t.log)
+	info := t.ram.Info()
+	pool, _ := alloc.New(t.ram, alloc.Config{Budget: min(max(t.firstBudget, 0), info.Capacity)}) // nothing can be wrong with these
 	t.host = &Memory{
 		t: t, serial: flags(serials.Add(1)), name: hostName, info: info, pool: pool, ranking: ranking.New[*replica](evict.New()),
-		link: transfer.New(ram, transfer.Config{Log: t.log}),
+		link: transfer.New(t.ram, transfer.Config{Log: t.log}),
 	}
 	if t.hostBudgeted {
 		t.charging = make(chan struct{}, 1)

@@ -8,7 +8,9 @@ import (
 
 	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/box"
+	"github.com/residency/residency/internal/transfer"
 	"github.com/residency/residency/region"
+	"github.com/residency/residency/tracker/internal/hostpin"
 	"github.com/residency/residency/tracker/internal/queue"
 )
 
@@ -176,6 +178,30 @@ func (p *part) cacheOnHostLocked(ctx context.Context) {
 		_, _ = st.fetchLocked(ctx, &n) // the fetch to the device meets any error again
 		r.unrefLocked()
 	}
+}
+
+// beginCachedCopies marks those parts of ops, which cross m's link, whose replica on the host is
+// pinned. Unless it returns nil, the caller owes m.hostLink an End.
+func (m *Memory) beginCachedCopies(ops []*copyOp, parts []transfer.Part) (copies []hostpin.Copy) {
+	for i := 0; m.hostLink != nil && i < len(ops); i++ {
+		r := ops[i].src
+		if r.memory == m {
+			r = ops[i].dst
+		}
+		if r.storage != nil {
+			if copies == nil {
+				copies = make([]hostpin.Copy, len(ops))
+			}
+			copies[i] = hostpin.Copy{Chunk: r.mem, Bytes: ops[i].box.Size()}
+		}
+	}
+	if copies != nil {
+		m.hostLink.Begin(copies, m.pinsHost && !m.life.ending())
+	}
+	for i := range copies {
+		parts[i].Host.Pinned = parts[i].Host.Pinned || copies[i].Pinned
+	}
+	return copies
 }
 
 // A readHistory remembers when some ranges were last read from the disk, on the host's clock.

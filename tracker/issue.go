@@ -181,10 +181,17 @@ func crossLink(ops []*copyOp, from, to *Memory) (ledger.Counter, error) {
 			parts[i].Host.Bytes = other.hostBytes()
 		}
 	}
+	m := to
 	if from.isDevice() {
-		return ledger.Downloaded, from.link.Download(parts, ops[0].turn)
+		m = from
 	}
-	return ledger.Uploaded, to.link.Upload(parts, ops[0].turn)
+	if cached := m.beginCachedCopies(ops, parts); cached != nil {
+		defer m.hostLink.End(cached)
+	}
+	if m == from {
+		return ledger.Downloaded, m.link.Download(parts, ops[0].turn)
+	}
+	return ledger.Uploaded, m.link.Upload(parts, ops[0].turn)
 }
 
 // crossDisk copies between the host and the disk, which counts as a device does.

@@ -10,6 +10,7 @@ import (
 	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/signal"
 	"github.com/residency/residency/internal/transfer"
+	"github.com/residency/residency/tracker/internal/hostpin"
 	"github.com/residency/residency/tracker/internal/ledger"
 	"github.com/residency/residency/tracker/internal/queue"
 	"github.com/residency/residency/tracker/internal/ranking"
@@ -27,7 +28,9 @@ type Memory struct {
 	info       device.Info
 	pool       *alloc.Pool
 	link       *transfer.Link
-	member     *member // nil unless processes share the budget
+	hostLink   *hostpin.Link // nil without a host budget
+	pinsHost   bool          // hostLink may pin
+	member     *member       // nil unless processes share the budget
 
 	life            lifetime
 	lost            atomic.Pointer[validity.Loss] // set once, when the device is found to be gone

@@ -14,6 +14,7 @@ import (
 	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/signal"
+	"github.com/residency/residency/tracker/internal/hostpin"
 	"github.com/residency/residency/tracker/internal/queue"
 )
 
@@ -23,8 +24,9 @@ type Tracker struct {
 	trackerPort //nolint:unused // package hook calls its methods
 	host, disk  *Memory
 	hostConfig
-	spill  *disk.Spill // nil unless buffers from Allocate can be spilled
-	broken error       // from an option
+	ram    *hostpin.Host // under the pool of the host
+	spill  *disk.Spill   // nil unless buffers from Allocate can be spilled
+	broken error         // from an option
 	log    *slog.Logger
 	debug  *debugger // nil unless in debug mode
 
