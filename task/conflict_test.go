@@ -140,7 +140,7 @@ func (m *modelTask) check(t *testing.T) {
 }
 
 func TestJoinsOrderAndFailExactlyTheTasksThatEdgesWould(t *testing.T) {
-	for seed := range 60 {
+	for seed := range 80 {
 		r, g := rand.New(rand.NewPCG(uint64(seed), 0)), newIdleGraph()
 		var all []*modelTask
 		popular := randomShape(r, 3)
@@ -150,6 +150,11 @@ func TestJoinsOrderAndFailExactlyTheTasksThatEdgesWould(t *testing.T) {
 				m.op.shape, m.op.writes = randomShape(r, 1+seed%5), r.IntN(2+seed%7*2) == 0
 				if seed%3 == 0 && r.IntN(2) == 0 {
 					m.op.shape, m.op.writes = popular, false
+				}
+				if at := 4 * r.IntN(50); seed%4 == 1 && (step < 100 || r.IntN(40) > 0) { // chunks, until one straddles them
+					m.op.shape = span(at, at+4)
+				} else if seed%8 == 1 {
+					m.op.shape = span(at+2, at+6)
 				}
 				m.op.reads = !m.op.writes || r.IntN(3) == 0
 				m.relate(all)
@@ -187,6 +192,7 @@ func (g idleGraph) checkNothingIsLeft(t *testing.T) {
 // crowds give the operand of task i of n.
 var crowds = map[string]func(i, n int) operand{
 	"part and whole": func(i, n int) operand { return either(i%2 == 0, span(i, i+1), span(0, n)) },
+	"chunks":         func(i, _ int) operand { return either(i%2 == 0, span(i/2, i/2+1), span(i/2, i/2+1)) },
 	"growing":        func(i, _ int) operand { return either(i%2 == 0, span(i/2, i/2+1), span(0, i/2+1)) },
 	"sliding":        func(i, n int) operand { return either(i%2 == 0, span(i, i+n), span(i, i+n)) },
 	"readers first":  func(i, n int) operand { return either(i >= n/2, span(i, i+1), span(0, n)) },

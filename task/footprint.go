@@ -134,10 +134,14 @@ func (f *footprint) mayLieIn(one *footprint) bool {
 // footprint together.
 func (f *footprint) compare(o *footprint) int {
 	return cmp.Or(
-		cmp.Compare(f.pitch, o.pitch),
-		cmp.Compare(bits.Len64(uint64(f.minLen)), bits.Len64(uint64(o.minLen))),
+		f.compareKind(o),
 		cmp.Compare(f.columns.minLo, o.columns.minLo),
 		cmp.Compare(f.bounds.minLo, o.bounds.minLo),
 		cmp.Compare(f.bounds.maxHi, o.bounds.maxHi),
 	)
+}
+
+// compareKind is compare by pitch and rough length alone.
+func (f *footprint) compareKind(o *footprint) int {
+	return cmp.Or(cmp.Compare(f.pitch, o.pitch), cmp.Compare(bits.Len64(uint64(f.minLen)), bits.Len64(uint64(o.minLen))))
 }

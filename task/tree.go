@@ -15,6 +15,7 @@ type branch struct {
 	parent, left, right *byteSet
 	rank                uint32
 	fresh               bool       // its summaries are up to date; then so are all below it
+	apart               bool       // no two byte sets of its tree overlap; the same in all of them
 	summaries           *summaries // nil until a search needs them
 }
 
@@ -97,9 +98,39 @@ func (s *byteSet) changedLocked() {
 	}
 }
 
-// aloneLocked reports whether s is its buffer's only byte set, so that no search is
-// needed.
-func (s *byteSet) aloneLocked() bool { return s.parent == nil && s.left == nil && s.right == nil }
+// aloneLocked reports whether s is known to overlap no other byte set, so that no search is
+// needed. That spares a buffer in equal chunks all its summaries.
+func (s *byteSet) aloneLocked() bool {
+	return s.apart || s.parent == nil && s.left == nil && s.right == nil
+}
+
+// staysApartLocked reports whether the tree at root, which may be nil, is apart with f added.
+// It tells only for ranges that are alike, since those lie in the order of their bytes.
+func staysApartLocked(root *byteSet, f *footprint) bool {
+	if root != nil && (!root.aloneLocked() || f.pitch != 0 || f.compareKind(&root.footprint) != 0) {
+		return false
+	}
+	for s := root; s != nil; { // the path has both neighbours
+		switch b := &s.footprint.bounds; {
+		case b.maxHi <= f.bounds.minLo:
+			s = s.right
+		case b.minLo >= f.bounds.maxHi:
+			s = s.left
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// markLocked sets apart throughout the tree at s, which may be nil.
+func (s *byteSet) markLocked(apart bool) {
+	if s != nil && s.apart != apart {
+		s.apart = apart
+		s.left.markLocked(apart)
+		s.right.markLocked(apart)
+	}
+}
 
 // linkLocked sets the children of s, and returns s. The caller gives it its parent.
 func (s *byteSet) linkLocked(left, right *byteSet) *byteSet {
@@ -116,7 +147,8 @@ func (s *byteSet) linkLocked(left, right *byteSet) *byteSet {
 
 // insertLocked adds s to the tree at root, which may be nil, and returns the new root.
 func insertLocked(root, s *byteSet) *byteSet {
-	s.rank = rand.Uint32()
+	s.rank, s.apart = rand.Uint32(), staysApartLocked(root, &s.footprint)
+	root.markLocked(s.apart)
 	below, above := splitLocked(root, &s.footprint)
 	return mergeLocked(mergeLocked(below, s), above)
 }
