@@ -28,10 +28,7 @@ func gemmRows() (rows []row) {
 		name := fmt.Sprintf("gemm%d/%s/%s", c.tile, c.how, hostName(c.pinned))
 		rows = append(rows, row{name, func(r *rig) result { return r.gemm(c.tile/r.scale, c.how, c.pinned) }})
 	}
-	for _, pinned := range []bool{true, false} {
-		rows = append(rows, row{"cublasxt/" + hostName(pinned), func(r *rig) result { return r.xt(pinned) }})
-	}
-	return rows
+	return append(rows, row{"cublasxt/pinned", (*rig).xt})
 }
 
 // matrices are C = A×B, and the elements of C that are checked.
@@ -190,7 +187,34 @@ func (r *rig) gemmFloor(tile int) floor {
 			f.resident = (&trial{run: p.multiply}).again()
 			s.onHost(p.buffers[2].Read(0, len(m.c)), m.check)
 		})
+		if r.backend == "cuda" {
+			r.besideProducts(tile, func() { f.besideKernels = rate(true, m.a) })
+		}
 		return f
+	})
+}
+
+// besideProducts calls f while the device multiplies resident tiles, on other queues than its own.
+func (r *rig) besideProducts(tile int, f func()) {
+	r.withSession(func(s *session) {
+		s.load(byTasks, get(blas.Find("cuda")).TileSource(blas.TF32), blas.TileKernel)
+		var tiles [3]*tracker.Buffer[float32]
+		for i := range tiles {
+			tiles[i] = register(s, fill(make([]float32, tile*tile), floats, i), false)
+		}
+		some := func() {
+			for range 32 {
+				s.launch(grid{}, tile, 1, tiles[0].Write(0, tile*tile), tiles[1].Read(0, tile*tile), tiles[2].Read(0, tile*tile))
+			}
+			s.wait()
+		}
+		some()
+		done := make(chan error, 1)
+		go func() { done <- catch(f) }()
+		defer func() { must(<-done) }()
+		for len(done) == 0 {
+			some()
+		}
 	})
 }
 
@@ -226,18 +250,14 @@ func leastUploads(count, room int) (uploads int) {
 	return uploads
 }
 
-// xt times cuBLASXt on the same matrices. It has no budget, and is shown beside the floor of
-// the larger tiles.
-func (r *rig) xt(pinned bool) (res result) {
+// xt times cuBLASXt on the same matrices, pinned: from plain slices it outlasts the deadline. It
+// has no budget, and is shown beside the floor of the larger tiles.
+func (r *rig) xt() (res result) {
 	if r.dev.Info().NativeAPI != "cuda" {
 		return result{note: "it needs CUDA"}
 	}
 	m, f := r.needMatrices(), r.gemmFloor(4096/r.scale)
-	var pins [][]byte
-	if pinned {
-		pins = [][]byte{bytesOf(m.a), bytesOf(m.b), bytesOf(m.c)}
-	}
-	r.withPins(pins, func() {
+	r.withPins([][]byte{bytesOf(m.a), bytesOf(m.b), bytesOf(m.c)}, func() {
 		xt := get(blas.NewXt(xtBlock / r.scale))
 		defer func() { must(xt.Close()) }()
 		res = r.measure(trial{prepare: m.spoil, check: m.check, run: func() {

@@ -31,7 +31,7 @@ var everyRow = flag.Bool("all", false, "let TestSim run every row")
 func TestSim(t *testing.T) {
 	only, want := "4096/.*/pinned|layers/.*/plain|stream|tiny", 8
 	if *everyRow {
-		only, want = ".", len(allRows())-2 // cuBLASXt needs CUDA
+		only, want = ".", len(allRows())-1 // cuBLASXt needs CUDA
 	}
 	synctest.Test(t, func(t *testing.T) { measures(t, "-backend sim -scale 128 -only "+only, want) })
 }

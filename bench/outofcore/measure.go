@@ -101,6 +101,8 @@ func (r *rig) record(t trial) {
 type floor struct {
 	resident time.Duration
 	up, down crossing
+
+	besideKernels float64 // the raw rate up while kernels run, if measured; the floor leaves it out
 }
 
 // A crossing is the least bytes that go one way, and the raw rate for them in bytes a second.
@@ -158,6 +160,9 @@ func (f floor) String() string {
 		if c.least > 0 {
 			parts = append(parts, fmt.Sprintf("%s %s at %.3g GB/s raw is %s", []string{"up", "down"}[i], size(c.least), c.rate/1e9, ms(c.time())))
 		}
+	}
+	if f.besideKernels > 0 {
+		parts = append(parts, fmt.Sprintf("beside kernels the raw rate up is %.3g GB/s", f.besideKernels/1e9))
 	}
 	return strings.Join(parts, "; ")
 }

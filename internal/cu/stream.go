@@ -50,4 +50,3 @@ func (l *Lib) Query(e Event) (done bool, err error) {
 	}
 	return true, l.status(&l.eventQuery, result)
 }
-
