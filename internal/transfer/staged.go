@@ -28,7 +28,7 @@ func newCrew(bytes, cost int64, stages int, calls int64, files bool) crew {
 		most = int64(min(stages, fileWorkers))
 	}
 	if calls > 1 {
-		least = fullPiece
+		least = min(max(cost/8, fullPiece), 2*fullPiece)
 	}
 	// Two pieces for each worker let its packing overlap its copying.
 	workers := min(most, max(divUp(most, calls), cost/(2*least)))

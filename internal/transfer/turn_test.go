@@ -283,7 +283,8 @@ func TestCallsAmongManyTakeFewerGoroutinesAndLargerPieces(t *testing.T) {
 		{4 * mib, 1, 8, mib / 2},
 		{4 * mib, 2, 4, mib},
 		{4 * mib, 100, 2, mib},
-		{16 * mib, 100, 8, mib},
+		{8 * mib, 100, 4, mib},
+		{16 * mib, 100, 4, 2 * mib},
 		{64 * mib, 100, 16, 2 * mib},
 	} {
 		got := newCrew(c.bytes, c.bytes, 16, c.calls, false)
