@@ -14,6 +14,11 @@ const (
 	windowFlights = 64
 	windowTasks   = 1024
 	windowShare   = 64 // of the room, for a task that may have to evict
+
+	// Tasks whose bytes are resident would fill that share and leave the link idle. So it is
+	// larger while the flights fetch less than a PCIe 5 link carries in two milliseconds.
+	hungryShare = 12
+	hungryBelow = 96 << 20
 )
 
 // makeReadyLocked queues n for w's runners. See Runtime.advanceLocked for self.
@@ -120,7 +125,11 @@ func (w *worker) admitsLocked(n *node) bool {
 // mayEvictForLocked is false if n needs room while the launched tasks keep much of it.
 // Eviction would have to pass over their bytes, which are often the best to evict.
 func (w *worker) mayEvictForLocked(n *node) bool {
-	if w.flights < w.leastFlights() || w.loads[activeStage].need+n.need <= n.room/windowShare {
+	share := int64(windowShare)
+	if w.fetching < hungryBelow {
+		share = hungryShare
+	}
+	if w.flights < w.leastFlights() || w.loads[activeStage].need+n.need <= n.room/share {
 		return true
 	}
 	return !n.hasPrivate && (!w.hintingLocked() || n.missingOn(w) == 0)

@@ -47,7 +47,7 @@ type seriesUse struct {
 }
 
 const (
-	maxSeries     = 64 // tasks
+	maxSeries     = 256 // tasks
 	maxSeriesSets = 48
 	maxSeriesRun  = 100 * time.Microsecond // of one kernel
 
