@@ -1,8 +1,10 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/residency/residency/internal/recycle"
@@ -14,7 +16,7 @@ import (
 // writes what it reads fails meanwhile, it gives ErrDependency.
 //
 // After an error it holds nothing, and later tasks go on as if it had not been called.
-// Wait does not wait for the leases to end.
+// Wait does not wait for the leases to end, nor return this call's error.
 func (rt *Runtime) Acquire(ctx context.Context, m *tracker.Memory, as ...tracker.Access) (tracker.Leases, error) {
 	turn := make(chan struct{})
 	h, err := rt.submit(ctx, &Task{Args: dataArgs(as), On: []*tracker.Memory{m}}, func(n *node) {
@@ -27,7 +29,9 @@ func (rt *Runtime) Acquire(ctx context.Context, m *tracker.Memory, as ...tracker
 	if err != nil {
 		return nil, err
 	}
+	done := rt.holdUp(n, nil)
 	leases, err := m.AcquireAll(ctx, as...)
+	done()
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	rt.landLocked(n, nil, rt.now(), nil) // from here on, the leases keep later tasks waiting
@@ -49,15 +53,18 @@ func (rt *Runtime) awaitTurn(ctx context.Context, h *Handle, turn <-chan struct{
 		}
 		rt.mu.Lock()
 	}
-	if n := h.node; n != nil && n.phase == taken {
+	n := h.node
+	if n != nil && n.phase == taken {
 		return n, nil
-	} else if n != nil {
+	}
+	err := h.Err()
+	if err == nil {
+		err = rt.waitErrorLocked(cmp.Or(rt.blockerLocked(n), oldestLocked(maps.Keys(n.awaited))), ctx.Err())
+	}
+	if n != nil {
 		rt.withdrawLocked(n)
 	}
-	if h.State() == Failed {
-		return nil, h.err
-	}
-	return nil, &tracker.WaitError{For: "earlier tasks", Err: ctx.Err()}
+	return nil, err
 }
 
 // An Acquire may give up, and must then leave no trace. So it is neither the writer nor a

@@ -151,7 +151,10 @@ func (rt *Runtime) reportLocked(n *node) {
 	if n.group != nil {
 		first = &n.group.firstErr
 	}
-	if *first == nil && !n.acquires { // an Acquire returns its own
+	if n.acquires { // it returns its own
+		return
+	}
+	if rt.uncollected.add(n.err, n.group); *first == nil {
 		*first = n.err
 	}
 }

@@ -35,6 +35,9 @@ func Discard(a tracker.Access) Task {
 // Unregister submits a task that unregisters buf, once every earlier task that uses it has
 // ended, in success or failure. The task's error is that of tracker.Buffer.Unregister.
 // Later tasks that use buf fail with ErrClosed.
+//
+// It is for cleaning up, so it does not wait at Config.Limit, and works after ctx has ended.
+// The task is in no Group, so its error goes to the handle and to Wait.
 func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, error) {
 	if err := rt.check(ctx); err != nil {
 		return nil, err
@@ -43,7 +46,7 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 	if err != nil {
 		return nil, fmt.Errorf("task: %w", err)
 	}
-	return rt.submit(ctx, &Task{}, func(n *node) {
+	return rt.submit(context.WithoutCancel(ctx), &Task{}, func(n *node) {
 		n.call, n.hasLast, n.args = unregister, true, append(n.args, Arg{kind: dataArg, last: true})
 		n.operands = append(n.operands, operand{node: n, buffer: tracker.ID(id), shape: all, writes: true, noLease: true})
 	})
@@ -115,7 +118,9 @@ func (r *runner) callElsewhere(n *node) {
 	r.handOff(func(r *runner) {
 		ctx := context.Background()
 		buffers := []uint64{uint64(n.operands[0].buffer)}
+		done := r.worker.rt.holdUp(n, nil)
 		r.result = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() error { return n.call(ctx) })
+		done()
 		r.finish(n)
 	})
 }

@@ -17,6 +17,8 @@ func (rt *Runtime) watchLeases() {
 	}
 }
 
+func (rt *Runtime) debugging() bool { return rt.stopWatching != nil }
+
 // overtaken names the oldest task that conflicts with a lease and has yet to take its own.
 // It returns "" if there is none.
 func (rt *Runtime) overtaken(buffer uint64, bytes region.Shape, write bool) string {

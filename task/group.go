@@ -41,7 +41,8 @@ func (g *Group) Submit(ctx context.Context, t Task) (*Handle, error) {
 }
 
 // Wait waits until g has no unfinished task, and returns the first error that any of its
-// tasks has had. If ctx ends first it returns ctx.Err(), and the tasks go on.
+// tasks has had. If ctx ends first, the tasks go on and it returns a *tracker.WaitError, which
+// names the oldest of them and any lease that holds it up.
 func (g *Group) Wait(ctx context.Context) error {
 	if err := g.check(ctx); err != nil {
 		return err
@@ -50,10 +51,18 @@ func (g *Group) Wait(ctx context.Context) error {
 	defer g.rt.mu.Unlock()
 	for len(g.unfinished) > 0 {
 		if err := g.emptied.Wait(ctx, &g.rt.mu); err != nil {
-			return err
+			return g.rt.waitErrorLocked(oldestLocked(g.nodesLocked), err)
 		}
 	}
-	return g.firstErr
+	return g.rt.uncollected.collectGroup(g.firstErr, g)
+}
+
+func (g *Group) nodesLocked(yield func(*node) bool) {
+	for h := range g.unfinished {
+		if !yield(h.node) {
+			return
+		}
+	}
 }
 
 // Cancel cancels every task of g that is not yet Running, and refuses any more.

@@ -27,6 +27,7 @@ func (r *runner) evictElsewhere(n *node) {
 // A failed write-back loses nothing, as the bytes stay on their device. So it does
 // not fail a task that ran a kernel, whose outputs are already in place.
 func (n *node) evictLast() (first error) {
+	defer n.worker.rt.holdUp(n, nil)()
 	for i := range n.operands {
 		if op := &n.operands[i]; n.args[op.arg].last {
 			for _, w := range n.worker.rt.devices() {

@@ -198,6 +198,8 @@ func (n *node) onlyFetches() bool {
 	return !n.launches && n.host == nil && n.call == nil && !n.acquires
 }
 
+func (n *node) unregisters() bool { return n.call != nil && n.hasLast }
+
 // String names n in errors and logs.
 func (n *node) String() string {
 	switch {
@@ -209,7 +211,7 @@ func (n *node) String() string {
 		return "reduction"
 	case n.host != nil:
 		return "host function"
-	case n.call != nil && n.hasLast:
+	case n.unregisters():
 		return "unregister"
 	case n.call != nil:
 		return "discard"

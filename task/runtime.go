@@ -41,9 +41,12 @@ type Runtime struct {
 	workers      []*worker  // the devices, then the two of the host
 	epoch        time.Time
 	stopWatching func() // nil outside debug mode
+	stopWarning  func() // of unfinished tasks, as the tracker closes
 
 	port                     // offers observers
 	observers hook.Observers // of kernels; it has its own lock
+
+	uncollected uncollected // it has its own lock
 
 	landings atomic.Uint64 // counts the flights that have landed; added to under mu
 
@@ -64,7 +67,8 @@ type Runtime struct {
 	lastKey    timingKey
 	lastTiming *timing            // of lastKey
 	watched    map[*node]struct{} // in debug mode, the tasks in the graph
-	walks      uint64             // over the behind of nodes
+	heldUp     map[*node]error    // see holdUp
+	walks      uint64             // over nodes, which each marks in node.visit
 	reuse      reuse
 	maySubmit  signal.Signal // fires when a submitter may go on
 	graphWaits []*graphWait
@@ -108,6 +112,7 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	}
 	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), timings: map[timingKey]*timing{}, stopped: make(chan struct{})}
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
+	rt.heldUp, rt.stopWarning = map[*node]error{}, hook.Open(t).WatchClose(rt.warnOfUnfinished)
 	rt.watchLeases()
 	hook.Offer(&rt.port, &rt.observers)
 	for _, m := range append(t.Memories(), t.Host(), t.Host()) {
@@ -138,7 +143,7 @@ func (rt *Runtime) devices() []*worker { return rt.workers[:len(rt.workers)-2] }
 
 // Wait waits for the tasks that were submitted before it. It returns the first
 // error, since the last Wait, of any task that is in no Group. If ctx ends first it
-// returns ctx.Err(), and the tasks go on.
+// returns ctx.Err(), and the tasks go on; with tracker.Debug, the log says what held them up.
 func (rt *Runtime) Wait(ctx context.Context) error {
 	if err := rt.check(ctx); err != nil {
 		return err
@@ -150,7 +155,7 @@ func (rt *Runtime) Wait(ctx context.Context) error {
 	}
 	err := rt.firstErr
 	rt.firstErr = nil
-	return err
+	return rt.uncollected.collectGroup(err, nil)
 }
 
 // awaitTasksLocked waits for the tasks now in the graph. It unlocks rt.mu meanwhile.
@@ -163,6 +168,9 @@ func (rt *Runtime) awaitTasksLocked(ctx context.Context) error {
 	rt.graphWaits = append(rt.graphWaits, b)
 	err := rt.awaitLocked(ctx, b.done)
 	rt.graphWaits = slices.DeleteFunc(rt.graphWaits, func(o *graphWait) bool { return o == b })
+	if err != nil {
+		rt.logWaitLocked(nil, err)
+	}
 	return err
 }
 
@@ -179,20 +187,21 @@ func (rt *Runtime) awaitLocked(ctx context.Context, c <-chan struct{}) error {
 	}
 }
 
-// awaitLimitLocked waits until a task of g, or nil, may join the graph. It unlocks rt.mu meanwhile.
-func (rt *Runtime) awaitLimitLocked(ctx context.Context, g *Group) error {
+// awaitLimitLocked waits until n may join the graph. It unlocks rt.mu meanwhile.
+func (rt *Runtime) awaitLimitLocked(ctx context.Context, n *node) error {
 	rt.assertLocked()
 	for {
 		if rt.closed || rt.closing > 0 {
 			return errorf(ErrClosed, "runtime")
 		}
-		if g != nil && g.canceled {
+		if n.group != nil && n.group.canceled {
 			return errorf(ErrCanceled, "group")
 		}
-		if rt.tasks < rt.config.Limit {
+		if rt.tasks < rt.config.Limit || n.unregisters() {
 			return nil
 		}
 		if err := rt.maySubmit.Wait(ctx, &rt.mu); err != nil {
+			rt.logWaitLocked(nil, err)
 			return err
 		}
 	}
@@ -201,7 +210,8 @@ func (rt *Runtime) awaitLimitLocked(ctx context.Context, g *Group) error {
 // Close waits for all tasks, then releases the runtime's queues and programs and
 // leaves no goroutine. Meanwhile Submit gives ErrClosed. If ctx ends while tasks
 // remain, the runtime stays usable and the call can be repeated. The errors of
-// tasks are left to Wait, and the tracker stays open.
+// tasks are left to Wait; the first few that no call has returned go to the
+// tracker's Logger. The tracker stays open.
 func (rt *Runtime) Close(ctx context.Context) error {
 	if err := rt.check(ctx); err != nil {
 		return err
@@ -233,6 +243,8 @@ func (rt *Runtime) Close(ctx context.Context) error {
 
 func (rt *Runtime) stop() {
 	defer close(rt.stopped)
+	rt.stopWarning()
+	rt.warnOfUncollected()
 	if rt.stopWatching != nil {
 		rt.stopWatching()
 	}

@@ -67,7 +67,7 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	if err := rt.awaitLimitLocked(ctx, n.group); err != nil {
+	if err := rt.awaitLimitLocked(ctx, n); err != nil {
 		return nil, err
 	}
 	if n.siblings != nil {
@@ -113,7 +113,7 @@ func (rt *Runtime) findKernelLocked(ctx context.Context, n *node) (err error) {
 		if err := rt.buildEverywhereLocked(ctx, n); err != nil {
 			return err
 		}
-		if err := rt.awaitLimitLocked(ctx, n.group); err != nil {
+		if err := rt.awaitLimitLocked(ctx, n); err != nil {
 			return err
 		}
 	}
@@ -123,7 +123,7 @@ func (rt *Runtime) findKernelLocked(ctx context.Context, n *node) (err error) {
 	if known.built = n.built; !n.built.takes(len(n.args)) {
 		return errorf(ErrInvalid, "kernel %q takes %d arguments, not %d", n.kernel.name, n.built.args, len(n.args))
 	}
-	return rt.awaitLimitLocked(ctx, n.group) // again, as a build drops the lock
+	return rt.awaitLimitLocked(ctx, n) // again, as a build drops the lock
 }
 
 func (rt *Runtime) checkTask(t *Task) error {

@@ -75,7 +75,9 @@ func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
 	if r.moveIfRefused(ctx, n, err, refusedTry) {
 		return
 	}
+	done := r.worker.rt.holdUp(n, err)
 	leases, err := r.acquire(ctx, n)
+	done()
 	if r.moveIfRefused(ctx, n, err, refusedWait) {
 		return
 	}

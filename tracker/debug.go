@@ -22,7 +22,8 @@ import (
 //
 // A WaitError tells where the leases in its way were taken, and a teardown that has
 // to wait for a lease logs that. A lease that overtakes a queued task of package task,
-// with which it conflicts, is logged too. With no Logger, the log is slog.Default.
+// with which it conflicts, is logged too, and so is the cause when a wait for tasks gives
+// only its context's error. With no Logger, the log is slog.Default.
 //
 // It is slow: nothing is a hit, the host keeps a second copy of each buffer, and a
 // read lease on a device is downloaded twice, which Stats does not count.

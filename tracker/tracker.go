@@ -47,6 +47,8 @@ type Tracker struct {
 
 	late *latePrefetches // guarded by mu
 
+	closeWatchers map[*func()]struct{} // guarded by mu
+
 	failedTeardowns uint64        // guarded by mu
 	teardownEnded   signal.Signal // guarded by mu; fires when a teardown fails or succeeds
 }
@@ -55,7 +57,7 @@ type Tracker struct {
 type Option func(*Tracker)
 
 // Logger reports what no call returns: a lost device, staging that could not be
-// pinned, memory that the driver would not take back.
+// pinned, memory that the driver would not take back, tasks that were not waited for.
 func Logger(l *slog.Logger) Option {
 	return func(t *Tracker) { t.log = l }
 }
@@ -100,6 +102,7 @@ func (t *Tracker) Close(ctx context.Context) error {
 		t.failTeardown(&t.life)
 		return err
 	}
+	t.tellCloseWatchers()
 	const maxReported = 16
 	var losses []error
 	for _, b := range t.buffers.all() {

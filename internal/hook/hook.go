@@ -7,6 +7,7 @@ package hook
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/region"
@@ -78,6 +79,16 @@ type Tracker interface {
 	// not take, until stop is called. That names a task which should have come first,
 	// or returns "". Outside debug mode stop is nil.
 	WatchLeases(overtaken func(buffer uint64, bytes region.Shape, write bool) string) (stop func())
+
+	// WatchClose makes Close call closing once it can no longer fail, unless stop was called.
+	WatchClose(closing func()) (stop func())
+
+	// InTheWay names a buffer if some lease conflicts with an access to its bytes, and else
+	// returns "". In debug mode it also describes those leases, as a WaitError does.
+	InTheWay(buffer uint64, bytes region.Shape, write bool) (name string, leases []string)
+
+	// Log returns the tracker's logger, which is never nil.
+	Log() *slog.Logger
 }
 
 // A PartialWrite is an event whose failure loses only some bytes of a lease.
@@ -97,6 +108,9 @@ type ChainQueue interface {
 // A Memory is what a tracker.Memory offers.
 type Memory interface {
 	ID() MemoryID
+
+	// Leases describes, in debug mode, the memory's oldest few, as a WaitError does.
+	Leases() []string
 
 	// Widen makes a *tracker.Access, which Describe has accepted, name a plain range of its
 	// buffer. It reports whether a lease of that would move nothing: the bytes are all valid,

@@ -1,0 +1,186 @@
+package task_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/task"
+	"github.com/residency/residency/tracker"
+)
+
+// logged runs a test in simulated time, on one device of 1 KiB, and gives it the tracker's log.
+func logged(t *testing.T, debug bool, c task.Config, test func(*world, *bytes.Buffer)) {
+	synctest.Test(t, func(t *testing.T) {
+		log := new(bytes.Buffer)
+		opts := []tracker.Option{tracker.Logger(slog.New(slog.NewTextHandler(log, nil)))}
+		if debug {
+			opts = append(opts, tracker.Debug())
+		}
+		test(newWorldOn(t, tracker.New(opts...), sims(1), c, tracker.Budget(1<<10)), log)
+	})
+}
+
+func (w *world) says(text string, parts ...string) {
+	w.Helper()
+	for _, part := range parts {
+		if !strings.Contains(strings.ReplaceAll(text, `\"`, `"`), part) {
+			w.Errorf("no %q in %q", part, text)
+		}
+	}
+}
+
+// cutShort returns the text of err, which must be a WaitError for a deadline.
+func (w *world) cutShort(err error) string {
+	w.Helper()
+	if !errors.Is(err, context.DeadlineExceeded) || !errors.As(err, new(*tracker.WaitError)) {
+		w.Fatalf("got %v", err)
+	}
+	return err.Error()
+}
+
+func TestAWaitThatIsCutShortNamesTheLeaseInTheWay(t *testing.T) {
+	for _, debug := range []bool{false, true} {
+		logged(t, debug, task.Config{Limit: 3}, func(w *world, log *bytes.Buffer) {
+			x, y := register(w, make([]uint32, 4), tracker.Label("x")), register(w, make([]uint32, 4))
+			lease := w.lease(w.tr.Host(), x.Read(0, 4))
+			h := w.submit(kernel("blend", 4, update(x), read(y), word(1)))
+			g := w.rt.NewGroup()
+			testdev.Must(g.Submit(w.ctx, kernel("set", 4, write(y), word(1))))(w)
+
+			cause := []string{`kernel "blend" on sim (fetching), which waits for a lease of buffer "x"`}
+			if debug {
+				cause = append(cause, "explain_test.go")
+			}
+			w.says(w.cutShort(g.Wait(w.briefly())), append(cause, `kernel "set" on sim (waiting), behind`)...)
+			_, err := w.rt.Acquire(w.briefly(), w.tr.Host(), y.Read(0, 4))
+			w.says(w.cutShort(err), cause...)
+
+			w.submit(task.Task{After: []*task.Handle{h}})
+			atLimit := func(ctx context.Context) error { _, err := w.rt.Submit(ctx, task.Task{}); return err }
+			for _, wait := range []func(context.Context) error{w.rt.Wait, h.Wait, w.rt.Close, atLimit} {
+				if err := wait(w.briefly()); err != context.DeadlineExceeded { //nolint:errorlint // programs may compare it
+					w.Errorf("got %v", err)
+				}
+				if debug {
+					w.says(log.String(), cause...)
+				} else if log.Len() > 0 {
+					w.Errorf("logged %s", log)
+				}
+				log.Reset()
+			}
+			lease.Release()
+		})
+	}
+}
+
+func TestAWaitThatIsCutShortNamesOtherCauses(t *testing.T) {
+	const leased = `which waits for a lease of buffer "x"`
+	for want, hold := range map[string]func(*world, *tracker.Buffer[uint32]) *task.Handle{
+		`kernel "set" on sim (fetching), which waits for room`: func(w *world, _ *tracker.Buffer[uint32]) *task.Handle {
+			return w.submit(kernel("set", 4, write(register(w, make([]uint32, 256))), word(1)))
+		},
+		"unregister (running), " + leased: func(w *world, x *tracker.Buffer[uint32]) *task.Handle {
+			return testdev.Must(w.rt.Unregister(w.ctx, x))(w)
+		},
+		"transfer to sim (running), " + leased: func(w *world, x *tracker.Buffer[uint32]) *task.Handle {
+			return w.submit(task.Task{Args: []task.Arg{task.Last(x.Read(0, 1))}})
+		},
+	} {
+		logged(t, true, task.Config{}, func(w *world, _ *bytes.Buffer) {
+			x, g := register(w, make([]uint32, 4), tracker.Label("x")), w.rt.NewGroup()
+			defer w.lease(w.mems[0], x.Read(2, 4)).Release()
+			testdev.Must(g.Submit(w.ctx, task.Task{After: []*task.Handle{hold(w, x)}}))(w)
+			w.says(w.cutShort(g.Wait(w.briefly())), want, "explain_test.go")
+		})
+	}
+	logged(t, false, task.Config{}, func(w *world, _ *bytes.Buffer) {
+		x, g, end := register(w, make([]uint32, 4)), w.rt.NewGroup(), make(chan struct{})
+		defer close(end)
+		testdev.Must(g.Submit(w.ctx, task.Task{Args: []task.Arg{update(x)}, Host: func(*device.Call) error { <-end; return nil }}))(w)
+		w.says(w.cutShort(g.Wait(w.briefly())), "waiting for host function (running): ")
+		_, err := w.rt.Acquire(w.briefly(), w.tr.Host(), x.Read(0, 4))
+		w.says(w.cutShort(err), "waiting for host function (running): ")
+	})
+}
+
+func TestUnregisterIsQueuedAtTheLimitAndAfterItsContext(t *testing.T) {
+	logged(t, false, task.Config{Limit: 1}, func(w *world, _ *bytes.Buffer) {
+		end := make(chan struct{})
+		defer close(end)
+		w.submit(task.Task{Host: func(*device.Call) error { <-end; return nil }})
+		ended, cancel := context.WithCancel(w.ctx)
+		cancel()
+		for _, ctx := range []context.Context{ended, w.ctx} {
+			x := register(w, make([]uint32, 4))
+			testdev.OK(w, testdev.Must(w.rt.Unregister(ctx, x))(w).Wait(w.ctx))
+			_, err := w.tr.Host().Acquire(w.ctx, x.Read(0, 4))
+			testdev.Is(w, "Acquire", err, tracker.ErrClosed)
+		}
+	})
+}
+
+func TestClosingTheTrackerUnderTasksIsLogged(t *testing.T) {
+	logged(t, false, task.Config{}, func(w *world, log *bytes.Buffer) {
+		end := make(chan struct{})
+		defer close(end)
+		w.submit(task.Task{Host: func(*device.Call) error { <-end; return nil }})
+		testdev.OK(w, w.tr.Close(w.ctx))
+		w.says(log.String(), "WARN", "unfinished tasks", "tasks=1")
+	})
+	logged(t, false, task.Config{}, func(w *world, log *bytes.Buffer) {
+		testdev.OK(w, w.submit(task.Task{}).Wait(w.ctx))
+		if testdev.OK(w, w.tr.Close(w.ctx)); log.Len() > 0 {
+			w.Errorf("logged %s", log)
+		}
+	})
+}
+
+func TestCloseLogsTheErrorsThatNobodyCollected(t *testing.T) {
+	failing := task.Task{Host: func(*device.Call) error { return errKernel }}
+	for name, c := range map[string]struct {
+		warnings int
+		run      func(*world, *task.Group)
+	}{
+		"no wait":      {1, func(w *world, _ *task.Group) { w.submit(task.Task{After: []*task.Handle{w.submit(failing)}}) }},
+		"many":         {8, func(w *world, _ *task.Group) { times(100, func() { w.submit(failing) }) }},
+		"Runtime.Wait": {0, func(w *world, _ *task.Group) { w.submit(failing); w.submit(failing); _ = w.rt.Wait(w.ctx) }},
+		"Handle.Wait": {1, func(w *world, _ *task.Group) {
+			times(100, func() { _ = w.submit(failing).Wait(w.ctx) })
+			w.submit(failing)
+		}},
+		"a dependant's Wait": {0, func(w *world, _ *task.Group) {
+			_ = w.submit(task.Task{After: []*task.Handle{w.submit(failing)}}).Wait(w.ctx)
+		}},
+		"the wrong Wait": {1, func(w *world, g *task.Group) { testdev.Must(g.Submit(w.ctx, failing))(w); w.wait() }},
+		"Group.Wait": {0, func(w *world, g *task.Group) {
+			times(2, func() { testdev.Must(g.Submit(w.ctx, failing))(w) })
+			_ = g.Wait(w.ctx)
+		}},
+		"cancelled": {0, func(w *world, _ *task.Group) {
+			x := register(w, make([]uint32, 4))
+			defer w.lease(w.tr.Host(), x.Read(0, 4)).Release()
+			w.submit(kernel("set", 4, write(x), word(1))).Cancel()
+		}},
+	} {
+		logged(t, false, task.Config{}, func(w *world, log *bytes.Buffer) {
+			c.run(w, w.rt.NewGroup())
+			times(2, func() { testdev.OK(w, w.rt.Close(w.ctx)) })
+			if s := log.String(); strings.Count(s, "WARN") != c.warnings || strings.Count(s, errKernel.Error()) != c.warnings {
+				w.Errorf("%s: logged %q", name, s)
+			}
+		})
+	}
+}
+
+func times(n int, f func()) {
+	for range n {
+		f()
+	}
+}
