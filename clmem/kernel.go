@@ -65,7 +65,7 @@ func (k *kernel) check(l *device.Launch) error {
 	var local int64
 	for i := range l.Args {
 		if got := kindOf(&l.Args[i]); got != k.params[i] && k.params[i] != unknownParam {
-			return stream.Invalid("argument %d of kernel %s is %s, not %s", i, k.name, got, k.params[i])
+			return stream.Invalid("kernel %s takes %s as argument %d, but was given %s", k.name, k.params[i], i, got)
 		}
 		local += l.Args[i].Local
 	}
@@ -110,7 +110,9 @@ func (k *kernel) set(i int, a *device.Arg) (err error) {
 	case v != nil:
 		err = k.handle.SetMem(i, v.handle)
 	case a.Value != nil:
-		err = k.handle.SetValue(i, a.Value)
+		if err = k.handle.SetValue(i, a.Value); err != nil {
+			err = k.valueError(i, len(a.Value), err)
+		}
 	case a.Local > 0:
 		err = k.handle.SetLocal(i, a.Local)
 	default:
@@ -118,4 +120,13 @@ func (k *kernel) set(i int, a *device.Arg) (err error) {
 	}
 	*now = setting{valid: err == nil, view: v, value: append(now.value[:0], a.Value...), local: a.Local}
 	return err
+}
+
+// valueError explains err, the driver's refusal of a value. OpenCL tells only the name of a
+// parameter's type, not its size.
+func (k *kernel) valueError(i, size int, err error) error {
+	if p, _ := k.handle.Param(i); p.Type != "" {
+		return fmt.Errorf("it takes %s, but was given a value of %d bytes: %w", p.Type, size, err)
+	}
+	return fmt.Errorf("it was given a value of %d bytes: %w", size, err)
 }

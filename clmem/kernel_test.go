@@ -1,7 +1,9 @@
 package clmem_test
 
 import (
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/residency/residency/clmem"
@@ -103,5 +105,25 @@ func TestHotPathsAllocateLittle(t *testing.T) {
 	l.After = []device.Event{td.Must(q.Launch(l))(t)}
 	if n := testing.AllocsPerRun(100, func() { l.After[0], err = q.Launch(l) }); n > 1 || err != nil {
 		t.Errorf("a launch made %v allocations besides its event, with error %v", n-1, err)
+	}
+}
+
+func TestARefusedArgumentSaysWhatWasPassed(t *testing.T) {
+	d := open(t)
+	p := td.Must(d.Build(device.Source{OpenCL: source}))(t)
+	k, m := td.Must(p.Kernel("add"))(t), device.Arg{Mem: td.Upload(t, d, []byte{1}), Size: 1}
+	if !d.DescribesParams(p) {
+		t.Skip("the driver does not describe the kernel's parameters")
+	}
+	for want, arg := range map[string]device.Arg{
+		"kernel add takes a value as argument 1, but was given memory":               m,
+		"argument 1 of kernel add: it takes ulong, but was given a value of 2 bytes": device.Value(uint16(1)),
+	} {
+		bad := add(k, m, 2)
+		bad.Args[1] = arg
+		_, err := d.Queue().Launch(bad)
+		if td.Is(t, "Launch", err, device.ErrInvalid); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v", err)
+		}
 	}
 }

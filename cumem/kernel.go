@@ -42,7 +42,7 @@ func (k *kernel) plan(l *device.Launch) (g cu.Grid, err error) {
 	for i := range l.Args {
 		a := &l.Args[i]
 		if k.sizes != nil && paramSize(a) != k.sizes[i] {
-			return g, stream.Invalid("argument %d of kernel %s has %d bytes, not %d", i, k.name, paramSize(a), k.sizes[i])
+			return g, stream.Invalid("kernel %s takes %d bytes as argument %d, but was given %d", k.name, k.sizes[i], i, paramSize(a))
 		}
 		if a.Local > 0 {
 			g.Shared = padded(g.Shared) + a.Local

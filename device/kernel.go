@@ -1,6 +1,7 @@
 package device
 
 import (
+	"fmt"
 	"unsafe"
 
 	"github.com/residency/residency/region"
@@ -143,8 +144,15 @@ func Slice[T any](c *Call, i int) []T {
 func Scalar[T Number](c *Call, i int) T {
 	var v T
 	if len(c.Args[i]) != int(unsafe.Sizeof(v)) {
-		panic("device: scalar argument has the wrong size")
+		panic(scalarError{i, len(c.Args[i]), int(unsafe.Sizeof(v))})
 	}
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v)), c.Args[i])
 	return v
+}
+
+// A scalarError is formatted only when it is printed, so that Scalar can be inlined.
+type scalarError struct{ arg, has, wanted int }
+
+func (e scalarError) Error() string {
+	return fmt.Sprintf("device: argument %d has %d bytes, but is read as a scalar of %d", e.arg, e.has, e.wanted)
 }

@@ -109,6 +109,9 @@ func (n *node) wrapError(err error) error {
 	if failure, ok := err.(partnerError); ok { //nolint:errorlint // it is never wrapped
 		return failure.error
 	}
+	if n.kernel.program != nil {
+		return &kernelError{n.kernel.name, n.worker.memory.String(), n.worker.info.Name, err}
+	}
 	return fmt.Errorf("task: %v: %w", n, err)
 }
 

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/residency/residency/internal/hook"
@@ -37,4 +38,25 @@ func (rt *Runtime) overtaken(buffer uint64, bytes region.Shape, write bool) stri
 		return ""
 	}
 	return oldest.String()
+}
+
+// nameLeases tells debug mode which arguments f's leases serve, since a runner's call stack
+// would tell the user nothing.
+func (f *flight) nameLeases(leases tracker.Leases) {
+	const most = 4
+	names, use := make([][]string, len(leases)), 0
+	for _, n := range f.nodes {
+		for lease := range n.operands {
+			name := fmt.Sprintf("argument %d of %s", n.operands[lease].arg, n.nameOn(f.queue.worker))
+			if f.sets != nil {
+				lease, use = int(f.uses[use].set), use+1
+			}
+			if len(names[lease]) < most && !slices.Contains(names[lease], name) {
+				names[lease] = append(names[lease], name)
+			}
+		}
+	}
+	for i, lease := range leases {
+		hook.Open(f.queue.worker.rt.tracker).NameLease(lease, names[i])
+	}
 }

@@ -3,6 +3,7 @@ package task
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/tracker"
@@ -32,6 +33,23 @@ var (
 func errorf(kind error, format string, args ...any) error {
 	return fmt.Errorf("task: %s: %w", fmt.Sprintf(format, args...), kind)
 }
+
+// A kernelError is the failure of a kernel on a device. A backend may start its own text with
+// the names of those, for callers that launch on a queue, and they are not repeated here.
+type kernelError struct {
+	kernel, memory, device string
+	err                    error
+}
+
+func (e *kernelError) Error() string {
+	cause := fmt.Sprint(e.err)
+	for _, name := range [...]string{e.device, "kernel " + e.kernel, fmt.Sprintf("kernel %q", e.kernel)} {
+		cause = strings.TrimPrefix(cause, name+": ")
+	}
+	return fmt.Sprintf("task: kernel %q on %s: %s", e.kernel, e.memory, cause)
+}
+
+func (e *kernelError) Unwrap() error { return e.err }
 
 // dependencyError returns the error for the dependants of a task that failed with
 // err. It does not grow along a chain.

@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
 
+	"github.com/residency/residency/clmem"
+	"github.com/residency/residency/cumem"
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
@@ -183,4 +187,58 @@ func times(n int, f func()) {
 	for range n {
 		f()
 	}
+}
+
+func TestATaskThatIsTooLargeSaysWhatItNeeds(t *testing.T) {
+	logged(t, false, task.Config{}, func(w *world, _ *bytes.Buffer) {
+		x, y := register(w, make([]uint32, 256)), register(w, make([]uint32, 256))
+		_, err := w.rt.Submit(w.ctx, kernel("blend", 4, update(x), read(y), word(1)))
+		if !errors.As(err, new(*tracker.OutOfMemoryError)) {
+			w.Fatalf("got %v", err)
+		}
+		w.says(err.Error(), `kernel "blend" on sim needs 2048 B at once, but there is room for 1024 B`, "budget 1024")
+	})
+}
+
+func TestAFullHostSuggestsSpillDir(t *testing.T) {
+	w := newWorldOn(t, tracker.New(tracker.HostBudget(1<<20)), nil, task.Config{})
+	var err error
+	for err == nil {
+		x := testdev.Must(tracker.Allocate[byte](w.tr, 1<<18))(t)
+		var leases tracker.Leases
+		leases, err = w.rt.Acquire(w.ctx, w.tr.Host(), x.Write(0, x.Len()))
+		leases.Release()
+	}
+	w.says(err.Error(), "SpillDir")
+}
+
+func TestAnErrorNamesItsKernelOnce(t *testing.T) {
+	scalar := func(c *device.Call) error { device.Scalar[int32](c, 1); return nil }
+	p := task.NewProgram(device.Source{Native: map[string][]device.Native{"score": {
+		sim.Func(func(c *sim.Call) error { return scalar(&c.Call) }),
+		clmem.Func(func(c *clmem.Call) error { return scalar(&c.Call) }),
+		cumem.Func(func(c *cumem.Call) error { return scalar(&c.Call) }),
+	}}})
+	onBackends(t, func(t *testing.T, devices []device.Device) {
+		w := newWorld(t, devices, task.Config{})
+		h := w.submit(task.Task{Kernel: p.Kernel("score"), Args: []task.Arg{word(1), task.Value(int64(1))}})
+		err := h.Wait(w.ctx)
+		want := fmt.Sprintf(`task: kernel "score" on %v: panic: device: argument 1 has 8 bytes, but is read as a scalar of 4`, h.Memory())
+		w.says(fmt.Sprint(err), want)
+		_, err = w.rt.Submit(w.ctx, kernel("missing", 1))
+		if testdev.Is(t, "Submit", err, task.ErrNoKernel); strings.Contains(err.Error(), `: kernel "missing": `) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestDebugModeNamesTheKernelThatWritesToARead(t *testing.T) {
+	logged(t, true, task.Config{}, func(w *world, _ *bytes.Buffer) {
+		x, y := register(w, make([]uint32, 4)), register(w, ramp[uint32](4, 1))
+		w.submit(kernel("blend", 4, read(x), read(y), word(1)))
+		w.wait()
+		err := x.Unregister(w.ctx)
+		testdev.Is(w, "Unregister", err, tracker.ErrMisuse)
+		w.says(fmt.Sprint(err), `argument 0 of kernel "blend"`)
+	})
 }

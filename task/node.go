@@ -201,12 +201,14 @@ func (n *node) onlyFetches() bool {
 func (n *node) unregisters() bool { return n.call != nil && n.hasLast }
 
 // String names n in errors and logs.
-func (n *node) String() string {
+func (n *node) String() string { return n.nameOn(n.worker) }
+
+func (n *node) nameOn(w *worker) string {
 	switch {
 	case n.kernel.program != nil:
-		return fmt.Sprintf("kernel %q on %v", n.kernel.name, n.worker.memory)
+		return fmt.Sprintf("kernel %q on %v", n.kernel.name, w.memory)
 	case n.copies:
-		return fmt.Sprintf("copy on %v", n.worker.memory)
+		return fmt.Sprintf("copy on %v", w.memory)
 	case n.combines:
 		return "reduction"
 	case n.host != nil:
@@ -218,7 +220,7 @@ func (n *node) String() string {
 	case n.acquires:
 		return "acquire"
 	}
-	return fmt.Sprintf("transfer to %v", n.worker.memory)
+	return fmt.Sprintf("transfer to %v", w.memory)
 }
 
 // setStateLocked publishes n's state. A task with a reduction shows that of its kernel.

@@ -3,7 +3,6 @@ package task
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/native"
@@ -102,7 +101,7 @@ func (rt *Runtime) kernelLocked(ctx context.Context, w *worker, k Kernel) (*buil
 	rt.goroutines.Done()
 	rt.mu.Lock()
 	if err != nil {
-		return nil, fmt.Errorf("task: kernel %q on %v: %w", k.name, w.memory, err)
+		return nil, &kernelError{k.name, w.memory.String(), w.info.Name, err}
 	}
 	if w.kernels[k] == nil {
 		w.kernels[k] = e

@@ -64,9 +64,21 @@ func (h trackerHooks) WatchLeases(overtaken overtakenFunc) (stop func()) {
 type callStack struct {
 	order   uint64
 	callers []uintptr
+	users   []string // the arguments of tasks, which say more than the runtime's callers
+}
+
+func (h trackerHooks) NameLease(lease any, users []string) {
+	if u := lease.(*Lease).u; u != nil && u.taken != nil {
+		h.t.debug.mu.Lock()
+		defer h.t.debug.mu.Unlock()
+		u.taken.users = users
+	}
 }
 
 func (s callStack) String() string {
+	if len(s.users) > 0 {
+		return "\n\t" + strings.Join(s.users, "\n\t")
+	}
 	var b strings.Builder
 	frames := runtime.CallersFrames(s.callers)
 	for more := true; more; {
@@ -95,7 +107,7 @@ func (d *debugger) remember(u *record) {
 	callers = callers[:runtime.Callers(2, callers)]
 	d.mu.Lock()
 	d.taken++
-	u.taken = &callStack{d.taken, callers}
+	u.taken = &callStack{order: d.taken, callers: callers}
 	d.leases[u] = struct{}{}
 	runtimes := d.runtimes
 	d.mu.Unlock()

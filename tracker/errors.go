@@ -117,6 +117,9 @@ func (e *OutOfMemoryError) detail() string {
 	if e.Err != nil {
 		fmt.Fprintf(&s, "; %v", e.Err)
 	}
+	if e.Device == hostName && e.Locked > 0 {
+		s.WriteString("; buffers from Allocate are locked on the host unless the tracker has a SpillDir")
+	}
 	return s.String()
 }
 
@@ -152,7 +155,7 @@ type MisuseError struct {
 	Buffer string       // the label, or else the id
 	Memory string       // where it was written
 	Range  region.Range // in bytes; it contains what changed
-	Taken  string       // on a device, the call stack that took the read lease
+	Taken  string       // on a device, the call stack that took the read lease, or the kernel and argument of its task
 }
 
 func (e *MisuseError) Error() string {

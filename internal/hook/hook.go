@@ -80,6 +80,9 @@ type Tracker interface {
 	// or returns "". Outside debug mode stop is nil.
 	WatchLeases(overtaken func(buffer uint64, bytes region.Shape, write bool) string) (stop func())
 
+	// NameLease makes debug mode describe a *tracker.Lease by its users, not its call stack.
+	NameLease(lease any, users []string)
+
 	// WatchClose makes Close call closing once it can no longer fail, unless stop was called.
 	WatchClose(closing func()) (stop func())
 
