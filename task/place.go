@@ -206,7 +206,7 @@ func (f *forecast) atSubmit(resident []int64, index int, s *byteSet) []int64 {
 }
 
 // afterLaunches is atSubmit for a task whose predecessors have all been launched. The
-// tracker knows of everything but what those are writing.
+// tracker knows of everything but what those are writing, or have yet to start fetching.
 func (f *forecast) afterLaunches(resident []int64, index int) []int64 {
 	op := &f.n.operands[index]
 	size := op.shape.Size()
@@ -223,13 +223,25 @@ func (f *forecast) afterLaunches(resident []int64, index int) []int64 {
 		}
 	}
 	for i, o := range f.among {
-		if op.bytes.upcoming[o.worker.index].fetchesSoonLocked(op) {
+		resident[i] += min(f.n.resident[o.resident+index], left)
+		if op.bytes.upcoming[o.worker.index].fetchesSoonLocked(op) || resident[i] < size && left == size && f.launchedReader(op, o.worker) {
 			resident[i] = size
-		} else {
-			resident[i] += min(f.n.resident[o.resident+index], left)
 		}
 	}
 	return resident
+}
+
+// launchedReader reports whether a predecessor on w reads all of op. Its upload starts on
+// another goroutine, perhaps after a read from disk, and only then does the tracker count it.
+func (f *forecast) launchedReader(op *operand, w *worker) bool {
+	for _, p := range f.launched {
+		for i := 0; p.worker == w && i < len(p.operands); i++ {
+			if o := &p.operands[i]; o.reads && o.buffer == op.buffer && o.shape.Covers(op.shape) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // writtenOf returns how many bytes of op n writes: exactly, for the shapes that lie in op

@@ -117,3 +117,34 @@ func (w *world) blocks(count, bytes int) (all []*tracker.Buffer[uint32]) {
 }
 
 const tileBytes = 16 << 10
+
+// lastChoice places tasks on the first device, and keeps the resident bytes of its latest choice.
+type lastChoice struct{ resident []int64 }
+
+func (p *lastChoice) Place(c task.Choice) int {
+	p.resident = nil
+	for _, d := range c.Candidates {
+		p.resident = append(p.resident, d.Resident)
+	}
+	return 0
+}
+
+func (*lastChoice) Move(task.Choice) bool { return false }
+
+// An upload can start well after its task's launch. Here it waits for a kernel outside the runtime.
+func TestAnInputThatAPredecessorIsAboutToFetchCountsAsResident(t *testing.T) {
+	policy := new(lastChoice)
+	machine{slowness: twoDevices, config: task.Config{Policy: policy}}.run(t, func(w *world) {
+		input, outputs := w.blocks(1, tileBytes)[0], w.blocks(2, 4)
+		p := testdev.Must(w.sim(1).Build(device.Source{Go: map[string]device.Func{"k": func(*device.Call) error { return nil }}}))(w)
+		testdev.Must(w.mems[1].Run(w.ctx, tracker.Command{
+			Kernel: testdev.Must(p.Kernel("k"))(w), Global: [3]int{1},
+			Data: []tracker.Access{input.Write(0, input.Len())}, Values: []device.Arg{device.Value(int64(10 * ms))},
+		}))(w)
+		second := lasting("b", ms, write(outputs[1]), read(input))
+		second.After = []*task.Handle{w.on(0, lasting("a", ms, write(outputs[0]), read(input)))}
+		w.submit(second)
+		w.wait()
+		equal(w, policy.resident, []int64{tileBytes, tileBytes})
+	})
+}
