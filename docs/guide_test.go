@@ -6,10 +6,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/residency/residency/clmem"
@@ -243,4 +245,72 @@ func TestOwnScheduler(tb *testing.T) {
 	check(event.Wait(ctx))
 	check(t.Close(ctx))
 	same(tb, xs, repeat(2, hi))
+}
+
+func TestOpenCLLibrary(tb *testing.T) {
+	const n = 64
+	ctx, t, sizes := tb.Context(), tracker.New(), []float32(nil)
+	rt, buf := start(tb, t, 1), must(tracker.Register(t, repeat(1, n)))
+	var blasMu sync.Mutex
+	sscal := func(n int64, by float32, buffer uintptr, _ int64, queue uintptr) error { // stands for the reader's binding of CLBlast
+		if buffer == 0 || queue == 0 {
+			return errors.New("the call got no buffer or no queue")
+		}
+		sizes = append(sizes, float32(n), by)
+		return nil
+	}
+
+	scale := clmem.Func(func(c *clmem.Call) error {
+		blasMu.Lock()
+		defer blasMu.Unlock()
+		x, by := c.Data[0], device.Scalar[float32](&c.Call, 1)
+		return sscal(x.Size/4, by, x.Buffer, x.Offset/4, c.Queue) // Offset is in bytes, and CLBlast wants elements
+	})
+
+	program := task.NewProgram(device.Source{Native: map[string][]device.Native{"scale": {scale}}})
+	must(rt.Submit(ctx, task.Task{Kernel: program.Kernel("scale"), Args: []task.Arg{task.Data(buf.ReadWrite(0, n)), task.Value(float32(2))}}))
+	check(rt.Wait(ctx))
+	same(tb, sizes, []float32{n, 2})
+}
+
+func TestInterrupt(tb *testing.T) {
+	t, xs := tracker.New(), repeat(1, 64)
+	rt, program, buf := start(tb, t, 1), task.NewProgram(device.Source{OpenCL: source}), must(tracker.Register(t, xs))
+	work := func(ctx context.Context, g *task.Group) error {
+		args := []task.Arg{task.Data(buf.ReadWrite(0, 64)), task.Value(float32(2))}
+		must(g.Submit(ctx, task.Task{Kernel: program.Kernel("scale"), Global: [3]int{64}, Args: args}))
+		return g.Wait(ctx)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	g := rt.NewGroup()
+	err := work(ctx, g) // calls g.Submit and g.Wait
+	g.Cancel()
+	ctx = context.WithoutCancel(ctx)
+	check(errors.Join(err, rt.Close(ctx), t.Close(ctx)))
+
+	same(tb, xs, repeat(2, 64))
+}
+
+func TestService(tb *testing.T) {
+	const n = 64
+	ctx, t, best := tb.Context(), tracker.New(), float32(0)
+	rt, program, index := start(tb, t, 1), task.NewProgram(device.Source{OpenCL: source}), must(tracker.Register(t, repeat(3, n)))
+	serve := func() error {
+		scores := must(tracker.Allocate[float32](t, n))
+		defer func() { must(rt.Unregister(ctx, scores)) }() // in its turn, even if ctx has ended
+		g := rt.NewGroup()
+		defer g.Cancel()
+		args := []task.Arg{task.Data(scores.ReadWrite(0, n)), task.Data(index.Read(0, n))}
+		must(g.Submit(ctx, task.Task{Kernel: program.Kernel("layer"), Global: [3]int{n}, Args: args, Priority: 1}))
+		must(g.Submit(ctx, task.Task{Args: []task.Arg{task.Data(scores.Read(0, n))}, Priority: 1, Host: func(c *device.Call) error {
+			best = slices.Max(device.Slice[float32](c, 0))
+			return nil
+		}}))
+		return g.Wait(ctx)
+	}
+	check(serve())
+	check(rt.Wait(ctx))
+	same(tb, []float32{best}, []float32{3})
 }
