@@ -12,24 +12,30 @@ import (
 
 func (h trackerHooks) Log() *slog.Logger { return h.t.log }
 
+// A Tracker has its closeWatchers by pointer, since a map would keep it from being comparable.
+type closeWatchers map[*func()]struct{}
+
 func (h trackerHooks) WatchClose(closing func()) (stop func()) {
 	t := h.t
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closeWatchers == nil {
-		t.closeWatchers = map[*func()]struct{}{}
+		t.closeWatchers = &closeWatchers{}
 	}
-	t.closeWatchers[&closing] = struct{}{}
+	(*t.closeWatchers)[&closing] = struct{}{}
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		delete(t.closeWatchers, &closing)
+		delete(*t.closeWatchers, &closing)
 	}
 }
 
 func (t *Tracker) tellCloseWatchers() {
+	var watchers []*func()
 	t.mu.Lock()
-	watchers := slices.Collect(maps.Keys(t.closeWatchers))
+	if t.closeWatchers != nil {
+		watchers = slices.Collect(maps.Keys(*t.closeWatchers))
+	}
 	t.mu.Unlock()
 	for _, closing := range watchers {
 		(*closing)()

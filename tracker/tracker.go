@@ -47,7 +47,7 @@ type Tracker struct {
 
 	late *latePrefetches // guarded by mu
 
-	closeWatchers map[*func()]struct{} // guarded by mu
+	closeWatchers *closeWatchers // guarded by mu; nil until needed
 
 	failedTeardowns uint64        // guarded by mu
 	teardownEnded   signal.Signal // guarded by mu; fires when a teardown fails or succeeds
