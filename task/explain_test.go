@@ -193,10 +193,10 @@ func TestATaskThatIsTooLargeSaysWhatItNeeds(t *testing.T) {
 	logged(t, false, task.Config{}, func(w *world, _ *bytes.Buffer) {
 		x, y := register(w, make([]uint32, 256)), register(w, make([]uint32, 256))
 		_, err := w.rt.Submit(w.ctx, kernel("blend", 4, update(x), read(y), word(1)))
-		if !errors.As(err, new(*tracker.OutOfMemoryError)) {
+		if _, ok := err.(*tracker.OutOfMemoryError); !ok { //nolint:errorlint // programs may assert it
 			w.Fatalf("got %v", err)
 		}
-		w.says(err.Error(), `kernel "blend" on sim needs 2048 B at once, but there is room for 1024 B`, "budget 1024")
+		w.says(err.Error(), "2048 B asked", "needs 1024 B more than there is room for", "budget 1024")
 	})
 }
 

@@ -99,19 +99,11 @@ func (w *worker) addPlacement(n *node, k Kernel) error {
 	}
 	o.room = w.memory.Room()
 	if total := max(o.need, largest); total > 0 && (total > o.room || largest > w.info.MaxAlloc) {
-		return w.tooLarge(n, total, largest, o.room)
+		// Not wrapped, since programs may assert its type.
+		return &tracker.OutOfMemoryError{Device: w.memory.String(), Asked: total, MaxAlloc: w.info.MaxAlloc, Usage: w.memory.Stats().Usage}
 	}
 	n.placements = append(n.placements, o)
 	return nil
-}
-
-// tooLarge explains why n, whose operands take total bytes, can never run on w.
-func (w *worker) tooLarge(n *node, total, largest, room int64) error {
-	err := &tracker.OutOfMemoryError{Device: w.memory.String(), Asked: total, MaxAlloc: w.info.MaxAlloc, Usage: w.memory.Stats().Usage}
-	if total > room {
-		return fmt.Errorf("task: %s needs %d B at once, but there is room for %d B: %w", n.nameOn(w), total, room, err)
-	}
-	return fmt.Errorf("task: %s needs %d B in one allocation: %w", n.nameOn(w), largest, err)
 }
 
 // describe fills in op's bytes and mode. It returns how much of w's budget op takes,

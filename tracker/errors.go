@@ -106,7 +106,7 @@ func (e *OutOfMemoryError) detail() string {
 		fmt.Fprintf(&s, ", largest allocation %d", e.MaxAlloc)
 	}
 	if over := e.Asked - (e.Budget - e.Held - e.Locked); over > 0 {
-		fmt.Fprintf(&s, "; %d B too many even with no lease", over)
+		fmt.Fprintf(&s, "; even with nothing leased, it needs %d B more than there is room for", over)
 	}
 	for i, h := range e.Holders {
 		if i == 0 {
