@@ -2,6 +2,7 @@ package tracker_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -109,4 +110,37 @@ func TestKernelIsWaitedForRatherThanAUsersEvent(t *testing.T) {
 		defer l.Release()
 		p.ok(l.Wait(p.ctx))
 	})
+}
+
+func TestLeaseDoesNotWaitForUsersEventsBehindACrowd(t *testing.T) {
+	spares := map[string]func(p *pipeline, b *buffer){
+		"idle":       func(p *pipeline, b *buffer) { p.touch(p.m, b.Read(0, pipeUnit)) },
+		"busy":       func(p *pipeline, b *buffer) { p.use(b, false, false) },
+		"prefetched": func(p *pipeline, b *buffer) { p.ok(p.m.Prefetch(p.ctx, b.Read(0, pipeUnit))) },
+	}
+	for name, leave := range spares {
+		for _, crowd := range []int{1, 30, 100} {
+			t.Run(fmt.Sprint(name, crowd), func(t *testing.T) {
+				const spare = 3
+				inPipeline(t, time.Millisecond, 0, int64(crowd+spare)*pipeUnit, func(p *pipeline) {
+					ev := make(userEvent)
+					defer time.Sleep(time.Second) // simulated; after a failure, the copies still have to end
+					defer close(ev)
+					for range crowd {
+						a := p.register(pipeUnit).Read(0, pipeUnit)
+						p.acquire(p.m, a).ReleaseAfter(ev)
+						p.ok(p.m.Hint(a, evict.Never))
+					}
+					for range spare {
+						leave(p, p.register(pipeUnit))
+					}
+					for range spare {
+						l := p.acquire(p.m, p.register(pipeUnit).Read(0, pipeUnit).Async())
+						defer l.Release()
+						p.ok(l.Wait(p.ctx))
+					}
+				})
+			})
+		}
+	}
 }

@@ -179,6 +179,7 @@ func (r *replica) markHeldLocked() {
 	r.block.Fix(true)
 	m.mu.Lock()
 	m.ranking.Unrank(&r.rank, false)
+	m.countSureLocked(r)
 	m.mu.Unlock()
 	m.queue.WakeAll() // some may never fit now
 }

@@ -52,6 +52,7 @@ type Memory struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	ranking    ranking.List[*replica]
+	sure       int           // ranked replicas with no pending lease that is in doubt
 	changing   int           // allocations and evictions under way
 	changes    uint64        // rises each time that bytes are taken or freed
 	blocks     int           // from Alloc, and not yet freed

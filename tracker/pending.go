@@ -46,7 +46,8 @@ func (p *pendingSet) unindex(k *marker) {
 type leaseList struct {
 	records []*record
 	count   int // unsettled
-	writes  int // of those; counted only for a replica
+
+	writes, uncertain int32 // of those; counted only for a replica
 }
 
 func (l *leaseList) add(u *record) { l.records, l.count = append(l.records, u), l.count+1 }
@@ -103,6 +104,7 @@ func (st *state) addPendingLocked(u *record) {
 	u.serial, u.turn, u.ended = st.nextSerialLocked(), g.mem.pendingSeq.Add(1), true
 	if u.certain = certain.All(u.done) && certain.All(u.ready...) && !slices.ContainsFunc(u.after, inDoubt); !u.certain {
 		p.uncertain++
+		r.addUncertainLocked(1)
 	}
 	p.all.add(u)
 	r.pending.add(u)
@@ -234,6 +236,7 @@ func (st *state) removePendingLocked(u *record, o outcome) {
 	}
 	if !u.certain {
 		p.uncertain--
+		u.g.replica.addUncertainLocked(-1)
 	}
 	if k.leases.noteSettled() {
 		p.unindex(k)

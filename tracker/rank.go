@@ -31,6 +31,27 @@ func (m *Memory) listLocked(r *replica, budget int64) {
 func (m *Memory) rankLocked(r *replica, budget int64) {
 	m.collectLocked()
 	m.ranking.Rank(&r.rank, r.policyEntryLocked(budget))
+	m.countSureLocked(r)
+}
+
+// countSureLocked keeps m.sure right. While r is ranked, it needs the lock of r's buffer too.
+func (m *Memory) countSureLocked(r *replica) {
+	was := r.countsAsSure
+	if r.countsAsSure = r.rank.Ranked() && r.sureLocked(); r.countsAsSure && !was {
+		m.sure++
+	} else if was && !r.countsAsSure {
+		m.sure--
+	}
+}
+
+// addUncertainLocked counts n more of r's pending leases as not certain to settle.
+func (r *replica) addUncertainLocked(n int32) {
+	was := r.sureLocked()
+	if r.pending.uncertain += n; r.storage != nil && r.sureLocked() != was {
+		r.memory.mu.Lock()
+		defer r.memory.mu.Unlock()
+		r.memory.countSureLocked(r)
+	}
 }
 
 func (r *replica) policyEntryLocked(budget int64) evict.Entry {
@@ -64,6 +85,7 @@ func (r *replica) giveUpBlockLocked(forRoom bool) alloc.Block {
 	block := r.block
 	r.memory.collectLocked()
 	r.memory.ranking.Unrank(&r.rank, forRoom)
+	r.memory.countSureLocked(r)
 	r.count.Grow(-block.Cost())
 	r.block = alloc.Block{}
 	return block
@@ -75,6 +97,7 @@ func (m *Memory) unlist(r *replica, forRoom bool) {
 	if m.collectLocked(); m.ranking.Remove(&r.rank, forRoom) {
 		r.count.Add(ledger.PrefetchesWasted, 1)
 	}
+	m.countSureLocked(r)
 	r.count.Grow(-r.cost())
 	if r.holds != nil && r.holds.adoption != nil {
 		m.forgetAdoptedLocked(r.holds.adoption)

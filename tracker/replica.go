@@ -36,6 +36,8 @@ type replica struct {
 	covered  bool // it is in st.covered
 	exact    bool // its block keeps nothing else from the driver, and is not rounded up
 	lasting  bool // its block lies where a held replica may
+
+	countsAsSure bool // in memory.sure; guarded by memory.mu
 }
 
 // A storage is the memory of a replica that is no home.

@@ -111,8 +111,14 @@ func (m *Memory) selfCheckLocked() {
 		labelled += n
 	}
 	var listed int64
+	sure := 0
 	for r := range m.ranking.All {
-		listed += r.block.Cost()
+		if listed += r.block.Cost(); r.countsAsSure && r.rank.Ranked() {
+			sure++
+		}
+	}
+	if sure != m.sure {
+		panic(fmt.Sprintf("tracker: self-check of %q: %d replicas are sure, and %d are counted", m, sure, m.sure))
 	}
 	for _, all := range m.adopted {
 		for _, a := range all {

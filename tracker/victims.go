@@ -19,7 +19,7 @@ import (
 //   - It is young. The next upload would have to wait for its kernel, instead of overlapping it.
 //   - An idle one was acquired after it, so its events are slow.
 //   - It waits for an event that is not certain to end, which may in turn wait for the new lease.
-//     Then it goes after the other busy ones too.
+//     Then it goes after all the others of its priority.
 //
 // A crowd of replicas in use at the head of that order would cost every search a pass over them.
 // So a search that finds an idle one behind such a crowd puts them last, and later searches put
@@ -45,14 +45,15 @@ type victimSearch struct {
 	own      map[*replica]bool // those that q refers to; nil until needed
 	uploads  int               // the new replicas of q; zero until needed
 	warm     int               // replicas passed over for coldAt
+	sure     int               // those that it has met, of the ones that Memory.sure counts
 
 	untilCrowd int         // how many more replicas it may pass that are not idle
 	crowd      []candidate // those that it passed after that, since the latest idle one
 
-	// Second choices: those that are busy, then those that were prefetched, and last those
-	// that q is about to copy from.
-	busy, expected, sources []victim
-	busyBytes               int64
+	// Second choices: those that are busy, then those that were prefetched, then those
+	// that q is about to copy from. Any that are in doubt move to doubtful, which goes last.
+	busy, expected, sources, doubtful []victim
+	busyBytes                         int64
 }
 
 // A victimRule says which replicas a search may take.
@@ -129,15 +130,25 @@ func (s *victimSearch) run() {
 		if len(s.busy) >= patience && s.busyBytes >= s.scan.Lack() && s.takes != idleFirst {
 			s.offerSecondChoices(&s.busy)
 			s.passedIdle = s.passedIdle || s.q.heir == nil // an Async caller is that far ahead by choice
+			if len(s.doubtful) > 0 && s.restIsInDoubt() {
+				s.leavePriority()
+			}
 		}
 	}
 	s.leavePriority()
 }
 
+// restIsInDoubt reports whether going on would only find more replicas that are in doubt.
+func (s *victimSearch) restIsInDoubt() bool {
+	s.m.mu.Lock()
+	defer s.m.mu.Unlock()
+	return s.sure >= s.m.sure
+}
+
 // leavePriority offers the second choices, and reports whether to go on to a higher priority.
 // It does not while this one has room that the search spares, or that is about to be free.
 func (s *victimSearch) leavePriority() bool {
-	spared := s.leaving || s.warm > 0 || s.takes == onlyClean && len(s.busy)+len(s.expected)+len(s.sources) > 0
+	spared := s.leaving || s.warm > 0 || s.takes == onlyClean && len(s.busy)+len(s.expected)+len(s.sources)+len(s.doubtful) > 0
 	s.offerSecondChoices(&s.busy)
 	if s.q.purpose != forPrefetch {
 		s.offerSecondChoices(&s.expected)
@@ -146,6 +157,7 @@ func (s *victimSearch) leavePriority() bool {
 		s.leased, s.sparedExpected, spared = true, true, true
 	}
 	s.offerSecondChoices(&s.sources)
+	s.offerSecondChoices(&s.doubtful)
 	return !spared && !s.offerSuggested()
 }
 
@@ -181,17 +193,11 @@ func (s *victimSearch) offerSuggested() bool {
 }
 
 func (s *victimSearch) offerSecondChoices(list *[]victim) {
-	slices.SortStableFunc(*list, func(a, b victim) int {
-		switch {
-		case a.inDoubt == b.inDoubt:
-			return cmp.Compare(a.order, b.order)
-		case a.inDoubt:
-			return 1
-		}
-		return -1
-	})
+	slices.SortStableFunc(*list, func(a, b victim) int { return cmp.Compare(a.order, b.order) })
 	for _, v := range *list {
-		if !s.scan.Done() && s.takes != onlyClean {
+		if v.inDoubt && list != &s.doubtful {
+			s.doubtful = append(s.doubtful, v)
+		} else if !s.scan.Done() && s.takes != onlyClean {
 			s.scan.Offer(v.block)
 		}
 	}
@@ -302,7 +308,7 @@ func belongsLast(c candidate) bool {
 	r := c.Item
 	r.st.mu.Lock()
 	defer r.st.mu.Unlock()
-	return c.Expected || r.leasedLocked() || r.hostWriterLocked() || r.pending != nil && r.memory.stalled.Load()
+	return c.Expected || r.leasedLocked() || r.hostWriterLocked() || r.inDoubtLocked() || r.pending != nil && r.memory.stalled.Load()
 }
 
 func (s *victimSearch) classify(c candidate) (victim, victimClass) {
@@ -313,7 +319,12 @@ func (s *victimSearch) classify(c candidate) (victim, victimClass) {
 		st.settleReplicaLocked(r)
 	}
 	v := r.asVictimLocked()
-	v.acquired = c.Acquired
+	if v.acquired, v.inDoubt = c.Acquired, r.inDoubtLocked(); v.inDoubt {
+		v.order = r.lastTurnLocked()
+	}
+	if r.sureLocked() {
+		s.sure++
+	}
 	switch {
 	case r.phase == gone || r.holds != nil || r.refs > 0 && s.refers(r) || r.cost() == 0:
 		return v, keptClass
@@ -327,12 +338,13 @@ func (s *victimSearch) classify(c candidate) (victim, victimClass) {
 		}
 		return v, leasedClass
 	case s.q.sources[r] > 0 && s.takes != onlyCold:
-		v.order = uint64(s.q.sources[r])
+		if !v.inDoubt {
+			v.order = uint64(s.q.sources[r])
+		}
 		return v, sourceClass
 	case c.Expected:
 		return v, expectedClass
-	case r.inDoubtLocked():
-		v.inDoubt, v.order = true, r.lastTurnLocked()
+	case v.inDoubt:
 		return v, doubtfulClass
 	case !v.busy && (s.takes != onlyClean || r.totals.Sole == 0):
 		return v, idleClass
@@ -388,6 +400,9 @@ func (r *replica) inDoubtLocked() bool {
 	st := r.st
 	return st.pending != nil && st.pending.uncertain > 0 && (r.pending != nil || r.dirtyLocked() && st.awaitsWriteLocked(r.shape))
 }
+
+// sureLocked reports whether all of r's own pending leases are certain to settle.
+func (r *replica) sureLocked() bool { return r.pending == nil || r.pending.uncertain == 0 }
 
 // goesAtOnceLocked reports whether r is idle, and its write-back would wait for no other copy.
 func (r *replica) goesAtOnceLocked() bool {
