@@ -129,7 +129,9 @@ func (r *replica) extendLocked(s region.Shape) bool {
 	}
 	r.st.reshapeLocked(r, s)
 	r.start, r.exact, r.lasting = start, block.Exact(), false
-	m.resize(r, block)
+	m.mu.Lock()
+	m.resizeLocked(r, block)
+	m.mu.Unlock()
 	for _, added := range [...]region.Range{{Lo: s.Bounds().Lo, Hi: old.Lo}, {Lo: old.Hi, Hi: s.Bounds().Hi}} {
 		for o := range r.st.onLocked(m).replicas.Overlapping(region.Contiguous(added)) {
 			r.st.noteIfCoveredLocked(o, r)
@@ -157,7 +159,9 @@ func (e extension) undo() {
 	st.removeGrantsLocked(r)
 	r.start += e.to.Rank(e.from.Bounds().Lo)
 	st.reshapeLocked(r, e.from)
-	m.resize(r, r.block.Part(e.offset-r.block.Offset(), e.size))
+	m.mu.Lock() // before the pool has the room back, or it could be counted twice
+	m.resizeLocked(r, r.block.Part(e.offset-r.block.Offset(), e.size))
+	m.mu.Unlock()
 	r.exact = r.block.Exact()
 	m.roomGrew()
 }

@@ -129,3 +129,25 @@ func TestHostCacheIsPinnedAndFreedBesideCopies(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+func TestDetachWaitsForAPinUnderWay(t *testing.T) {
+	w := newCacheWorld(t, device.PinHost)
+	w.loop(w.d[0], 2)
+	gate := w.sims[0].Block(sim.Pin)
+	user := w.spawn(func() error {
+		for i := 0; ; i++ {
+			at := i % cachedRanges * cachedRange
+			l, err := w.d[0].Acquire(w.ctx, w.b.Read(at, at+cachedRange))
+			if err != nil {
+				return err
+			}
+			l.Release()
+		}
+	})
+	<-gate.Reached()
+	w.is(w.d[0].Detach(w.soon()), context.DeadlineExceeded)
+	gate.Resume()
+	w.ok(w.d[0].Detach(w.ctx))
+	w.is(user.wait(), tracker.ErrClosed)
+	w.equal("pinned", w.sims[0].Counters().Pinned, 0)
+}

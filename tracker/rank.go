@@ -64,18 +64,15 @@ func (st *state) keyOf(s region.Shape) uint64 {
 	return mix(mix(mix(mix(0, uint64(st.buf.id)), uint64(b.Lo)), uint64(b.Hi)), uint64(s.Size()))
 }
 
-// resize gives r a larger or smaller block. A policy cannot be told of a new size, so
-// at each power of two r is ranked afresh. The caller holds the lock of r's buffer.
-func (m *Memory) resize(r *replica, block alloc.Block) {
-	budget := m.pool.Budget()
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// resizeLocked gives r a larger or smaller block. A policy cannot be told of a new size, so
+// at each power of two r is ranked afresh. It needs the lock of r's buffer too.
+func (m *Memory) resizeLocked(r *replica, block alloc.Block) {
 	before := r.cost()
 	r.block = block
 	r.count.Grow(r.cost() - before)
 	if bits.Len64(uint64(r.cost())) != bits.Len64(uint64(before)) {
 		m.collectLocked()
-		m.ranking.Rerank(&r.rank, r.policyEntryLocked(budget))
+		m.ranking.Rerank(&r.rank, r.policyEntryLocked(m.pool.Budget()))
 	}
 }
 
