@@ -16,9 +16,11 @@ const (
 	windowShare   = 64 // of the room, for a task that may have to evict
 
 	// Tasks whose bytes are resident would fill that share and leave the link idle. So it is
-	// larger while the flights fetch less than a PCIe 5 link carries in two milliseconds.
-	hungryShare = 12
-	hungryBelow = 96 << 20
+	// larger while the flights fetch less than a PCIe 5 link carries in two milliseconds. A small
+	// room never has that much under way, and would always have the larger share.
+	hungryShare      = 12
+	hungryBelow      = 96 << 20
+	hungryBelowShare = 32 // of the room, if that is less
 )
 
 // makeReadyLocked queues n for w's runners. See Runtime.advanceLocked for self.
@@ -126,7 +128,7 @@ func (w *worker) admitsLocked(n *node) bool {
 // Eviction would have to pass over their bytes, which are often the best to evict.
 func (w *worker) mayEvictForLocked(n *node) bool {
 	share := int64(windowShare)
-	if w.fetching < hungryBelow {
+	if w.fetching < min(hungryBelow, n.room/hungryBelowShare) {
 		share = hungryShare
 	}
 	if w.flights < w.leastFlights() || w.loads[activeStage].need+n.need <= n.room/share {
