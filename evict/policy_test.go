@@ -147,26 +147,33 @@ func TestEveryReplicaIsYieldedOnce(t *testing.T) {
 	})
 }
 
+// The count covers the whole process, and the Go runtime allocates now and then. A policy is
+// deterministic, so what it allocates shows in every try.
 func TestSteadyStateAllocatesNothing(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, newPolicy func() evict.Policy) {
-		const n = 100
-		p := fill(newPolicy(), n)
-		var victim evict.ID
-		last := func(id evict.ID) bool { victim = id; return true }
-		key := evict.Key(n)
-		churn := func() {
-			for range 10 * n {
-				key++ // always new, so that unbounded ghosts would show
-				p.Use(evict.Use{ID: evict.ID(key * 7 % n), Count: 1, Dirty: key%3 == 0})
-				p.Hint(evict.Hint{ID: evict.ID(key * 3 % n), Next: int64(key % 50)})
-				p.Victims(last)
-				p.Remove(evict.Removal{ID: victim, Evicted: true})
-				p.Add(evict.Entry{ID: victim, Key: key, Size: unit, Budget: n * unit})
-			}
-		}
-		churn()
-		if got := testing.AllocsPerRun(1, churn); got != 0 {
+		if got := min(steadyAllocs(newPolicy()), steadyAllocs(newPolicy()), steadyAllocs(newPolicy())); got != 0 {
 			t.Errorf("%v allocations", got)
 		}
 	})
+}
+
+// steadyAllocs counts the allocations of a thousand evictions from p, after a warm-up.
+func steadyAllocs(p evict.Policy) float64 {
+	const n = 100
+	p = fill(p, n)
+	var victim evict.ID
+	last := func(id evict.ID) bool { victim = id; return true }
+	key := evict.Key(n)
+	churn := func() {
+		for range 10 * n {
+			key++ // always new, so that unbounded ghosts would show
+			p.Use(evict.Use{ID: evict.ID(key * 7 % n), Count: 1, Dirty: key%3 == 0})
+			p.Hint(evict.Hint{ID: evict.ID(key * 3 % n), Next: int64(key % 50)})
+			p.Victims(last)
+			p.Remove(evict.Removal{ID: victim, Evicted: true})
+			p.Add(evict.Entry{ID: victim, Key: key, Size: unit, Budget: n * unit})
+		}
+	}
+	churn()
+	return testing.AllocsPerRun(1, churn)
 }
