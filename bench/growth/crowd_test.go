@@ -104,7 +104,7 @@ func rowsWhileStalled(ask func(*world, *tracker.Memory, tracker.Access)) func(*w
 	return func(w *world, n int) int {
 		gpu := w.attach(roomy)
 		rows := scattered(1, n, kib, w.bytes(2*n*kib).Read)[0]
-		counterOf(gpu).stallCopies()
+		w.stallCopies(gpu)
 		w.start()
 		for _, row := range rows {
 			ask(w, gpu, row)

@@ -30,7 +30,6 @@ func patterns() []pattern {
 		{"random-ranges", 1000, plain, randomRanges(asIs)},
 		{"random-ranges-unaligned", 1000, plain, randomRanges(tracker.Access.Unaligned)},
 		{"misaligned-windows", 16, plain, misalignedWindows},
-		{"misaligned-windows-stalled", 16, plain, misalignedWindowsStalled},
 
 		{"halo-columns", 256, plain, haloOfColumns},
 		{"halo-columns-granular", 256, granular, haloOfColumns},
@@ -61,8 +60,6 @@ func patterns() []pattern {
 		{"crowd-behind-one-reader", 200, plain, writersBehindOneReader},
 		{"crowd-waits-for-room", 100, plain, crowdWaitsForRoom},
 		{"async-part-and-whole", 400, plain, partThenWhole},
-		{"async-rows-stalled", 200, plain, rowsWhileStalled((*world).launch)},
-		{"prefetch-rows-stalled", 200, plain, rowsWhileStalled((*world).prefetch)},
 
 		{"tasks-part-and-whole", 400, plain, tasksOnParts(partAndWhole)},
 		{"tasks-append", 400, plain, tasksOnParts(rowAndPrefix)},

@@ -17,6 +17,9 @@ func pendingPatterns() []pattern {
 		{"promises-in-one-chain", 200, plain, missesInBursts(1)},
 		{"promises-in-many-chains", 200, plain, missesInBursts(64)},
 		{"misses-beside-long-kernels", 200, plain, missesBeside((*world).launchStalled, evict.New)},
+		{"misaligned-windows-stalled", 16, plain, misalignedWindowsStalled},
+		{"async-rows-stalled", 200, plain, rowsWhileStalled((*world).launch)},
+		{"prefetch-rows-stalled", 200, plain, rowsWhileStalled((*world).prefetch)},
 		{"settler-many-buffers", 500, plain, settling((*world).pages)},
 		{"settler-one-buffer", 500, plain, settling((*world).pagesOfOneBuffer)},
 	}

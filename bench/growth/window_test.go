@@ -92,7 +92,7 @@ func misalignedWindows(w *world, n int) int {
 // acquire that waited for one would run into the deadline.
 func misalignedWindowsStalled(w *world, n int) int {
 	gpu, buf := w.attach(roomy), w.bytes(mib+32)
-	counterOf(gpu).stallCopies()
+	w.stallCopies(gpu)
 	w.start()
 	for i := range n {
 		lo := i%8*4 + 4

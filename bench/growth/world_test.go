@@ -32,9 +32,10 @@ type world struct {
 	leases   tracker.Leases                // to cancel before it closes
 	closers  []func(context.Context) error // to call before the tracker closes
 
-	limits []limit
-	began  time.Time
-	before runtime.MemStats
+	limits  []limit
+	began   time.Time
+	before  runtime.MemStats
+	backlog bool // copies piled up, and the tracker lets go of their records in the background
 }
 
 // A limit is the most that a pattern allows of one count, over all its devices.
@@ -62,6 +63,9 @@ func measure(tb testing.TB, t trait, n int, f func(*world, int) int) result {
 	r.elapsed, r.limits = time.Since(w.began), w.limits
 	if w.began.IsZero() {
 		tb.Fatal("the pattern never called start")
+	}
+	if w.backlog {
+		time.Sleep(100 * time.Millisecond)
 	}
 	after := settledHeap()
 	r.mallocs, r.allocated = int64(after.Mallocs-w.before.Mallocs), int64(after.TotalAlloc-w.before.TotalAlloc)
@@ -118,6 +122,12 @@ func (w *world) start() {
 	}
 	w.before = settledHeap()
 	w.began = time.Now()
+}
+
+// stallCopies keeps m's copies unfinished until resume.
+func (w *world) stallCopies(m *tracker.Memory) {
+	counterOf(m).stallCopies()
+	w.backlog = true
 }
 
 // atMost limits a count.
