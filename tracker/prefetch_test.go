@@ -45,7 +45,15 @@ func TestLatePrefetchHoldsUpNothing(t *testing.T) {
 	}
 }
 
+// The prefetches wake together, and none may evict another's bytes. Few schedules would show that.
 func TestLatePrefetchesAllArrive(t *testing.T) {
+	for i := 0; i < 200 && !t.Failed(); i++ {
+		latePrefetchesAllArrive(t)
+	}
+}
+
+func latePrefetchesAllArrive(t *testing.T) {
+	t.Helper()
 	inPipeline(t, time.Second, 0, 8*pipeUnit, func(p *pipeline) {
 		small, _ := p.buffers(8, pipeUnit)
 		for _, b := range small {

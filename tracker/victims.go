@@ -342,7 +342,7 @@ func (s *victimSearch) classify(c candidate) (victim, victimClass) {
 			v.order = uint64(s.q.sources[r])
 		}
 		return v, sourceClass
-	case c.Expected:
+	case c.Expected || s.q.purpose == forPrefetch && r.expectedLocked():
 		return v, expectedClass
 	case v.inDoubt:
 		return v, doubtfulClass
@@ -353,6 +353,14 @@ func (s *victimSearch) classify(c candidate) (victim, victimClass) {
 		v.order = c.Acquired
 	}
 	return v, busyClass
+}
+
+// expectedLocked reports whether r is prefetched and unused now. A search can list r while
+// the prefetch that brings it still has its lease, and has not been noted.
+func (r *replica) expectedLocked() bool {
+	r.memory.mu.Lock()
+	defer r.memory.mu.Unlock()
+	return r.memory.ranking.Expected(&r.rank)
 }
 
 // youthLocked returns for how many misses r is young: those of one request like q, which its

@@ -10,7 +10,7 @@ import (
 type Candidate[R any] struct {
 	Item     R
 	Priority int
-	Expected bool   // it was prefetched of late, and has not been acquired since
+	Expected bool   // see List.Expected
 	Acquired uint64 // when it last was, or else when it was added
 	Age      int    // how many replicas have been added since then
 }
@@ -41,8 +41,12 @@ func (l *List[R]) Take(s Search, r R, highest int, batch []Candidate[R]) []Candi
 
 func (l *List[R]) candidate(r R) Candidate[R] {
 	e := r.Entry()
-	age := int(l.added - e.serial)
-	return Candidate[R]{r, l.priorityOf(e.id), e.state&expected != 0 && age < l.Len(), max(e.born, e.acquired), age}
+	return Candidate[R]{r, l.priorityOf(e.id), l.Expected(e), max(e.born, e.acquired), int(l.added - e.serial)}
+}
+
+// Expected reports whether e was prefetched of late, and has not been acquired since.
+func (l *List[R]) Expected(e *Entry) bool {
+	return e.state&expected != 0 && int(l.added-e.serial) < l.Len()
 }
 
 // Next returns up to n more entries: lower priorities first, and within each the policy's
