@@ -16,8 +16,8 @@ const (
 	windowShare   = 64 // of the room, for a task that may have to evict
 
 	// Tasks whose bytes are resident would fill that share and leave the link idle. So it is
-	// larger while the flights fetch less than a PCIe 5 link carries in two milliseconds. A small
-	// room never has that much under way, and would always have the larger share.
+	// larger while the flights fetch less than a PCIe 5 link carries in two milliseconds. That
+	// bound shrinks with the room, or a small device would keep the larger share with its link busy.
 	hungryShare      = 12
 	hungryBelow      = 96 << 20
 	hungryBelowShare = 32 // of the room, if that is less

@@ -94,8 +94,9 @@ func (s *victimSearch) classify(c candidate) (victim, victimClass) {
 	return v, busyClass
 }
 
-// expectedLocked reports whether r is prefetched and unused now. A search can list r while
-// the prefetch that brings it still has its lease, and has not been noted.
+// expectedLocked reports whether r is prefetched and unused now. A candidate's own flag can be
+// too old: a search may list r before the prefetch that brings it has ended. Only a prefetch
+// must never evict such a replica, so other misses spare themselves this lock.
 func (r *replica) expectedLocked() bool {
 	r.memory.mu.Lock()
 	defer r.memory.mu.Unlock()
