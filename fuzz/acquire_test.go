@@ -124,7 +124,7 @@ func (w *world) acquire(as []*access) *set {
 	return s
 }
 
-// giveUp notes that a Write on the host drops what only devices have.
+// giveUp notes that an eviction during a Write on the host drops what only devices have.
 func (w *world) giveUp(s *set) {
 	for _, a := range s.as {
 		if a.mode == write && a.m.index == 0 && !a.b.onDisk {

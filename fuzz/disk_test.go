@@ -173,12 +173,14 @@ func (w *world) flush() {
 		return
 	}
 	w.note("b%d.Flush", b.ID())
-	if !w.did(b.Flush(w.ctx)) {
+	err := b.Flush(w.ctx)
+	if failed := errors.As(err, new(*tracker.FileError)) || !errors.Is(err, tracker.ErrLost); failed && !w.did(err, tracker.ErrLost) {
 		return
 	}
+	w.noticeLosses()
+	w.checkReport(err, b)
 	stored, err := b.stored()
 	w.ok(err)
-	w.noticeLosses()
 	for i := range stored {
 		if c := b.model[i]; c.fate == sound && stored[i] != c.value {
 			w.fail("Flush left %#x in byte %d of b%d, which the model has as %+v", stored[i], i, b.ID(), c)

@@ -361,20 +361,27 @@ func (w *world) end(teardown func(context.Context) error, bufs ...*buffer) {
 		err = teardown(w.patient)
 	}
 	w.noticeLosses()
-	var may, must bool
+	w.checkReport(err, bufs...)
 	for _, b := range bufs {
-		may = may || b.any(b.all(), func(c *cell) bool { return c.fate != sound && (c.accident || w.faulty) })
-		must = must || !b.purgeable && b.any(b.all(), func(c *cell) bool { return c.accident && !c.givenUp })
 		stored, bad := b.stored()
 		w.ok(errors.Join(bad, b.closeFile()))
 		for i, got := range stored {
 			c := b.model[i]
-			if got != c.value && (c.fate == sound || c.fate == unsure && !c.givenUp && !b.purgeable && err == nil) {
+			if got != c.value && (c.fate == sound || c.fate == unsure && !b.purgeable && err == nil) {
 				w.fail("the teardown gave %v and left %#x in byte %d of b%d, which the model has as %+v", err, got, i, b.ID(), c)
 			}
 		}
 	}
+}
+
+// checkReport holds the result of a flush or a teardown to the losses that nobody asked for.
+func (w *world) checkReport(err error, bufs ...*buffer) {
+	var may, must bool
+	for _, b := range bufs {
+		may = may || b.any(b.all(), func(c *cell) bool { return c.fate != sound && (c.accident || c.givenUp || w.faulty) })
+		must = must || !b.purgeable && b.any(b.all(), func(c *cell) bool { return c.accident })
+	}
 	if err == nil && must || err != nil && (!may || !errors.Is(err, tracker.ErrLost)) {
-		w.fail("the teardown gave %v; a loss may be reported: %t, must be: %t", err, may, must)
+		w.fail("the call gave %v; a loss may be reported: %t, must be: %t", err, may, must)
 	}
 }

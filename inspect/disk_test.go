@@ -64,7 +64,7 @@ func TestFileOnThePage(t *testing.T) {
 	if got := s.Buffers[0].Spans; !slices.Equal(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
-	w.pageSays(`<h2 class="text" title="host">`, "with no budget", "<dt>Read</dt><dd>128 KiB")
+	w.pageSays(`<h2 class="text" title="host">`, "<b>64 KiB</b> of ", "<dt>Read</dt><dd>128 KiB")
 }
 
 func TestSpillOnThePage(t *testing.T) {

@@ -87,7 +87,7 @@ func newPage(s *snapshot, q query, hasTimeline bool) *page {
 			p.Disk = &m
 		case m.ID != p.Host.ID:
 			p.Cards, p.HasDevices = append(p.Cards, newDeviceCard(m)), true
-		case m.Stats.Budget > 0 || m.Stats.Peak > 0:
+		case m.Stats.Peak > 0:
 			card := newDeviceCard(m)
 			card.IsHost = true
 			p.Cards = append(p.Cards, card)
@@ -129,9 +129,7 @@ func newDeviceCard(m memoryInfo) deviceCard {
 		{"leased", u.Leased}, {"held", u.Held}, {"locked", u.Locked}, {"staging", u.Staging},
 		{"idle", u.Idle}, {"cached", u.Cached}, {"others", u.Others}, {"free", u.Free},
 	}}
-	if c.Used = u.Budget - u.Others - u.Free; u.Budget == 0 {
-		c.Used = u.Leased + u.Held + u.Locked + u.Staging + u.Idle + u.Cached
-	}
+	c.Used = u.Budget - u.Others - u.Free
 	labels := slices.SortedStableFunc(slices.Values(m.Labels), func(a, b labelInfo) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Peak, a.Peak))
 	})

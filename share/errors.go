@@ -1,6 +1,7 @@
 package share
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -51,6 +52,8 @@ func explain(doing, name string, err error) error {
 		return nil
 	case errors.Is(err, shm.ErrClosed):
 		err = ErrClosed
+	case errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded):
+		err = &tracker.WaitError{For: "another process", Err: err}
 	case errors.Is(err, shm.ErrName):
 		err = fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

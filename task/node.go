@@ -165,7 +165,7 @@ func (n *node) copyFrom(t *Task, tr *tracker.Tracker) error {
 			n.operands = append(n.operands, operand{node: n, arg: i})
 			n.hasLast = n.hasLast || a.last
 		case inArg, outArg, inOutArg:
-			if _, _, err := tracker.Find(tr, a.host); err == nil || errors.Is(err, tracker.ErrType) || errors.Is(err, tracker.ErrRange) {
+			if _, _, err := tracker.Find(tr, a.host); err == nil || errors.Is(err, tracker.ErrType) || errors.Is(err, tracker.ErrRange) || errors.Is(err, tracker.ErrOverlap) {
 				return errorf(tracker.ErrOverlap, "argument %d is a plain slice within a buffer", i)
 			}
 			at := int64(uintptr(unsafe.Pointer(&a.host[0]))) // it has escaped, so it does not move

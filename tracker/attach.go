@@ -116,9 +116,7 @@ func (t *Tracker) Attach(dev device.Device, opts ...MemoryOption) (*Memory, erro
 	}
 	hook.Offer[hook.Memory](m, memoryHooks{m})
 	m.link = transfer.New(dev, transfer.Config{Staging: c.staging, HostBytes: t.stagingLimit(), Budget: stagingBudget{m}, Log: t.log})
-	if t.hostBudgeted { // which bounds what is pinned
-		m.hostLink, m.pinsHost = t.ram.Link(dev), info.Pinning == device.PinHost && c.staging > 0
-	}
+	m.hostLink, m.pinsHost = t.ram.Link(dev), info.Pinning == device.PinHost && c.staging > 0
 	if err := m.chargeStaging(); err != nil {
 		return nil, fmt.Errorf("tracker: attaching %q: %w", c.name, err)
 	}

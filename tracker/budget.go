@@ -13,7 +13,7 @@ import (
 // SetBudget changes the budget. Lowering it evicts, and waits for leases as long
 // as ctx lasts. After an error the old budget stands.
 func (m *Memory) SetBudget(ctx context.Context, bytes int64) error {
-	if err := m.checkBudgeted(ctx); err != nil {
+	if err := m.check(ctx); err != nil {
 		return err
 	}
 	if m.member != nil {
@@ -45,14 +45,16 @@ func (m *Memory) SetBudget(ctx context.Context, bytes int64) error {
 // Trim gives the driver back the memory that is cached for reuse, and the
 // staging. It evicts nothing.
 func (m *Memory) Trim(ctx context.Context) error {
-	if err := m.checkBudgeted(ctx); err != nil {
+	if err := m.check(ctx); err != nil {
 		return err
 	}
 	err := m.link.Shed(ctx)
 	if err == nil {
 		err = m.pool.Trim(ctx)
 	}
-	if err != nil {
+	if cutShort(ctx, err) {
+		return &WaitError{For: "the commands that use freed memory of " + quote(m.name), Err: ctx.Err()}
+	} else if err != nil {
 		return fmt.Errorf("tracker: trimming %q: %w", m.name, err)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/region"
 )
 
@@ -96,6 +97,9 @@ func Register[T any](t *Tracker, xs []T, opts ...BufferOption) (*Buffer[T], erro
 	}
 	if len(xs) > 0 {
 		b.base.Store((*byte)(unsafe.Pointer(&xs[0])))
+	}
+	if t.ram.Overlaps(hostmem.Addresses(b.bytes())) {
+		return nil, errInCache
 	}
 	if err := t.add(b); err != nil {
 		return nil, err

@@ -154,7 +154,7 @@ func TestBadInputNamesItsCauseAndChangesNothing(t *testing.T) {
 			second(w.tr.AcquireAll(w.ctx, b.Read(0, 100))), second(w.tr.AcquireAll(w.ctx, foreign.Read(0, 100).On(other.d[0]))),
 			second(nilMemory.Acquire(w.ctx, b.Read(0, 100))), second(new(tracker.Memory).AcquireAll(w.ctx)),
 			registering[int](nilTracker), registering[int](new(tracker.Tracker)), nilTracker.Close(w.ctx),
-			nilBuffer.Unregister(w.ctx), nilMemory.Detach(w.ctx), w.h.Detach(w.ctx), w.h.Evict(w.ctx, b.Buffer),
+			nilBuffer.Unregister(w.ctx), nilMemory.Detach(w.ctx), w.h.Detach(w.ctx), w.tr.Disk().Evict(w.ctx, b.Buffer),
 			m.Evict(w.ctx, nil), m.Evict(w.ctx, nilBuffer), m.Pin(w.ctx, foreign.Buffer), m.Hint(b.Read(0, 1), -1),
 			second(w.tr.Attach(nil)), second(w.tr.Attach(w.sims[0])), second(w.tr.Attach(w.sims[1], tracker.Budget(0))),
 			second(w.tr.Attach(w.sims[1], tracker.Budget(1<<40))), second(m.Hold(w.ctx, b.Read(0, 1), tracker.Drop)),

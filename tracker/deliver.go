@@ -141,7 +141,7 @@ func (p *part) deliverLocked(ctx context.Context) error {
 	case u.job == nil:
 		p.missed = p.missed || moved
 	case err == nil && !u.ended && len(p.group.parts) == 1: // the lease is still held, and no reader shares it
-		st.dropForHostWriteLocked(p)
+		st.noteOverwriteLocked(p)
 	}
 	if err == nil && p.watchesDevice() {
 		_ = st.unlocked(func() error {
@@ -168,24 +168,34 @@ func (p *part) handOverLocked(l *Lease) {
 	}
 	u.after = nil
 	if p.writes() {
-		st.dropForHostWriteLocked(p)
+		st.noteOverwriteLocked(p)
 	} else if !st.supervised() {
 		l.u = nil
 		st.reopenLocked(u.g)
 	}
 }
 
-// dropForHostWriteLocked discards the bytes under a host Write that only devices have.
-// Otherwise an eviction would write them back over what the caller is writing.
-func (st *state) dropForHostWriteLocked(p *part) {
-	if p.record.mode != writes || p.record.g.replica != &st.home || p.q.purpose != forLease {
-		return
+// noteOverwriteLocked marks the grant of p, if p is a Write to a home on the host whose caller may
+// write from now on.
+func (st *state) noteOverwriteLocked(p *part) {
+	if g := p.record.g; p.record.mode == writes && g.replica == &st.home && p.q.purpose == forLease {
+		g.overwriting = true
+		st.leaseEndedLocked(g) // as far as write-backs are concerned
 	}
-	st.changeLocked(p.shape, func(c validSet) validSet {
-		if c.Loss() != nil || c.Zero() || c.Has(&st.home) {
-			return c
+}
+
+// dropOverwrittenLocked gives up the bytes of n, a write-back, that lie under such a Write.
+// Saving them would overwrite what the caller is writing, and waiting for the caller would keep
+// the device's room for bytes that are about to be replaced.
+func (st *state) dropOverwrittenLocked(n *need) {
+	for g := range st.writers.Overlapping(n.shape) {
+		if g.overwriting && g.replica == n.dst {
+			st.changeLocked(g.shape, func(c validSet) validSet {
+				if c.Has(n.dst) || !n.writeBack(c) {
+					return c
+				}
+				return droppedForHostWrite
+			})
 		}
-		return droppedForHostWrite
-	})
-	st.leaseEndedLocked(p.record.g) // as far as write-backs are concerned
+	}
 }

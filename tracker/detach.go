@@ -45,10 +45,8 @@ func (m *Memory) empty(ctx context.Context) error {
 			return err
 		}
 	}
-	if m.hostLink != nil {
-		if err := m.hostLink.Unpin(ctx); err != nil {
-			return &WaitError{For: "copies of what " + quote(m.name) + " has pinned", Err: err}
-		}
+	if err := m.hostLink.Unpin(ctx); err != nil {
+		return &WaitError{For: "copies of what " + quote(m.name) + " has pinned", Err: err}
 	}
 	// Nothing relies on m any more, so this waits or fails only if another device
 	// has just been lost.

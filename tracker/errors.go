@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -119,6 +120,8 @@ func (e *OutOfMemoryError) detail() string {
 	}
 	if e.Device == hostName && e.Locked > 0 {
 		s.WriteString("; buffers from Allocate are locked on the host unless the tracker has a SpillDir")
+	} else if e.Device == hostName {
+		s.WriteString("; the host's SetBudget changes the budget")
 	}
 	return s.String()
 }
@@ -148,6 +151,11 @@ func (e *WaitError) Error() string {
 
 // Unwrap returns e.Err.
 func (e *WaitError) Unwrap() error { return e.Err }
+
+// cutShort reports whether err is the end of ctx.
+func cutShort(ctx context.Context, err error) bool {
+	return ctx.Err() != nil && errors.Is(err, ctx.Err())
+}
 
 // A MisuseError is a stray write that debug mode has found. It matches ErrMisuse.
 // The bytes may differ between memories until they are written again.

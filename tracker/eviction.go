@@ -29,9 +29,15 @@ type eviction struct {
 
 var errLeased = errors.New("tracker: the replica is in use")
 
-// wouldLose reports whether bytes with this set would be lost with r.
+// wouldLose reports whether bytes with this set would be lost with r. It needs st.mu.
+//
+// Another copy counts only if whoever removes it will save it first. A replica that is being
+// evicted or is sliding has made that check already, and may have counted on r.
 func (r *replica) wouldLose(c validSet) bool {
-	return !c.Zero() && c.Has(r) && !c.Any(func(o *replica) bool { return o != r && o.memory.lasts() })
+	b := r.st.buf
+	return !c.Zero() && c.Has(r) && !c.Any(func(o *replica) bool {
+		return o != r && o.phase == live && o.memory.lasts() && (!b.purgedIn(o.memory) || b.purgedIn(r.memory))
+	})
 }
 
 // onlyOnDeviceLocked reports whether bytes with this set would leave the device with r.
@@ -235,7 +241,7 @@ func (r *replica) emptyLocked(ctx context.Context, e eviction) error {
 // have. It waits for their leases. A held range stays and gives ErrBusy, once the
 // rest is gone; but weak holds end.
 func (m *Memory) Evict(ctx context.Context, buf Ref) error {
-	if err := m.checkBudgeted(ctx); err != nil {
+	if err := m.check(ctx); err != nil {
 		return err
 	}
 	st, err := m.t.stateOf(buf)
@@ -263,32 +269,4 @@ func (m *Memory) Evict(ctx context.Context, buf Ref) error {
 		}
 	}
 	return held
-}
-
-// Discard declares elements lo up to hi worthless, so that they are never copied
-// again. It waits for their leases like a write. Reading them gives ErrLost until
-// they are written. For a buffer from Allocate, it gives back the host memory and the
-// spill space that lie wholly within them.
-func (b *Buffer[T]) Discard(ctx context.Context, lo, hi int) error {
-	if b == nil || b.buf == nil {
-		return fail(ErrInvalid, "nil buffer")
-	}
-	return b.buf.discard(ctx, b.Write(lo, hi))
-}
-
-func (b *buffer) discard(ctx context.Context, a Access) error {
-	var l [1]Lease
-	if err := b.t.lockRange(ctx, a, &l); err != nil || !l[0].hasBytes() {
-		return err
-	}
-	st, shape := l[0].g.replica.st, l[0].g.shape
-	st.freeHome(shape.Bounds())
-	l[0].end(discard, nil)
-	st.mu.Lock()
-	empty := slices.DeleteFunc(st.replicasOnLocked(nil, shape), func(r *replica) bool { return r.totals.Valid > 0 })
-	st.mu.Unlock()
-	for _, r := range empty {
-		_ = r.evict(noWait, eviction{local: true}) // one that is in use again can stay
-	}
-	return nil
 }

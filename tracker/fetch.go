@@ -79,6 +79,9 @@ func (b *batch) addLocked(ctx context.Context, st *state, n *need) (w fetchWait,
 	if w.move != nil || n.mode&reads == 0 || n.writeBack == nil && st.allValidInLocked(n.dst) {
 		return w, nil
 	}
+	if n.writeBack != nil {
+		st.dropOverwrittenLocked(n)
+	}
 	earlier := b.spare
 	if f != nil {
 		earlier = f.copies
@@ -130,10 +133,11 @@ func (st *state) obstacleLocked(ctx context.Context, n *need, ops []copyOp) (w f
 	return w, err
 }
 
-// writerInLocked reports whether a lease writes, in r, bytes of s whose sets match.
-func (st *state) writerInLocked(r *replica, s region.Shape, match func(validSet) bool) bool {
+// writerInLocked reports whether a lease writes bytes of s in r. Unless saved is nil, only a lease
+// counts that stands in the way of a write-back of the bytes whose sets match.
+func (st *state) writerInLocked(r *replica, s region.Shape, saved func(validSet) bool) bool {
 	for g := range st.writers.Overlapping(s) {
-		if g.replica == r && g.hasWriter() && st.valid.Any(g.shape, match) {
+		if g.replica == r && g.hasWriter() && (saved == nil || !g.overwriting && st.valid.Any(g.shape, saved)) {
 			return true
 		}
 	}

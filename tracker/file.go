@@ -1,8 +1,6 @@
 package tracker
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"reflect"
@@ -28,7 +26,7 @@ type FileError = disk.Error
 // no other buffer of t. Keep f open, and leave those bytes alone, until the buffer has ended.
 //
 // Bytes are read when a lease needs them, and those for a device go straight through its
-// staging. The host caches its own under any HostBudget. Written bytes reach the file when they
+// staging. The host caches some within its budget. Written bytes reach the file when they
 // are evicted, and at the latest at Flush, Unregister or Close, which also sync it. No other
 // byte of the file is touched.
 //
@@ -71,35 +69,6 @@ func (r *registry) addFileLocked(b *buffer) error {
 	}
 	own[b] = file
 	return nil
-}
-
-// Flush brings the buffer's latest contents to its slice, or to its file, which it then syncs.
-// It waits for writers like a read, evicts nothing, and passes over lost bytes. For a buffer
-// from Allocate it does nothing.
-func (b *Buffer[T]) Flush(ctx context.Context) error {
-	if b == nil || b.buf == nil {
-		return fail(ErrInvalid, "nil buffer")
-	}
-	return b.buf.flush(ctx, b.Read(0, b.Len()))
-}
-
-func (b *buffer) flush(ctx context.Context, all Access) error {
-	if b.owned {
-		_, err := b.state()
-		return cmp.Or(b.t.host.check(ctx), err)
-	}
-	var l [1]Lease
-	if err := b.t.lockRange(ctx, all, &l); err != nil || !l[0].hasBytes() {
-		return err
-	}
-	defer l[0].Cancel()
-	st := l[0].g.replica.st
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if _, err := st.fetchLocked(ctx, &need{shape: st.home.shape, dst: &st.home, mode: reads, skipLost: true}); err != nil {
-		return err
-	}
-	return st.syncLocked()
 }
 
 // syncLocked syncs what has been written to a file, whose buffer has no writer and no copy to

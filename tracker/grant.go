@@ -38,6 +38,8 @@ type grant struct {
 	slot   int32 // in replica.grants; -1 once removed
 	listed bool  // in the table, and so allowed to open
 	writer bool  // has served a write, and so is in st.writers
+
+	overwriting bool // see noteOverwriteLocked; until that lease takes effect
 }
 
 // A grantKey is what a hit looks a grant up by.

@@ -3,6 +3,7 @@ package tracker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -103,6 +104,15 @@ func (m *Memory) Hold(ctx context.Context, a Access, flags ...HoldFlag) (*Hold, 
 	if p.shape.Empty() {
 		return &Hold{empty: true}, nil
 	}
+	// A hold that is counted while its call waits could become the last, and then the release of
+	// adopted memory would be left to a caller that has no Hold. So fetch first where there is one.
+	fetches, fetched := a.flags&reads != 0, false
+	if fetches && f&Always != 0 && p.isHeld() {
+		if err := m.fetchHeld(ctx, a); err != nil {
+			return nil, err
+		}
+		fetched = true
+	}
 	h, first, err := p.hold(nil, f)
 	if h == nil && err == nil {
 		fresh, unref, refused := m.refReplica(ctx, a.reading(), forReplica)
@@ -115,16 +125,27 @@ func (m *Memory) Hold(ctx context.Context, a Access, flags ...HoldFlag) (*Hold, 
 	if err != nil {
 		return nil, err
 	}
-	if a.flags&reads != 0 && (first || f&Always != 0) {
-		a.flags &^= async
-		l, err := m.Acquire(ctx, a.reading().Unaligned())
-		if err != nil {
-			h.undo(ctx)
-			return nil, err
+	if fetches && (first || f&Always != 0 && !fetched) {
+		if err := m.fetchHeld(ctx, a); err != nil {
+			return nil, errors.Join(err, h.release(context.WithoutCancel(ctx), 0, false))
 		}
-		l.Release()
 	}
 	return h, nil
+}
+
+func (m *Memory) fetchHeld(ctx context.Context, a Access) error {
+	a.flags &^= async
+	l, err := m.Acquire(ctx, a.reading().Unaligned())
+	l.Release()
+	return err
+}
+
+// isHeld reports whether a held range contains p.
+func (p *part) isHeld() bool {
+	p.st.mu.Lock()
+	defer p.st.mu.Unlock()
+	r := p.st.heldOnLocked(p.mem, p.shape.Bounds())
+	return r != nil && r.shape.Covers(p.shape)
 }
 
 // hold adds a hold to the held replica that contains p. If there is none, it makes fresh

@@ -116,14 +116,6 @@ func (h *Hold) standsLocked() bool {
 	return !h.released.Load() && h.r.holds == h.counts && (!h.weak || h.generation == h.counts.generation)
 }
 
-// undo ends a hold whose first fetch failed. The last hold on adopted memory waits for
-// leases, so if ctx cuts that short, a goroutine finishes the release.
-func (h *Hold) undo(ctx context.Context) {
-	if t := h.r.memory.t; h.release(ctx, 0, false) != nil {
-		t.jobs.Go(func() { _ = h.release(context.Background(), 0, false) }) // at worst a teardown ends it
-	}
-}
-
 // unmarkHeldLocked undoes markHeldLocked, except that it does not rank r.
 func (r *replica) unmarkHeldLocked() {
 	if r.holds != nil {

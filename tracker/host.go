@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,12 @@ import (
 
 const hostName = "host"
 
+// With no HostBudget, the cache of files gets one part in cacheShare of the memory that the
+// process may use. It can all be pinned, and the program's own data needs the rest.
+const cacheShare = 4
+
 type hostConfig struct {
-	hostBudgeted bool
+	hostBudgeted bool // HostBudget was given, so staging and buffers from Allocate count too
 	firstBudget  int64
 	spillDir     string
 	spillLimit   int64
@@ -32,7 +37,10 @@ type hostConfig struct {
 // whole pages, and each Attach takes up to an eighth of it for staging. For a CUDA device,
 // cached bytes that are copied again and again are pinned, unless its Staging is zero.
 //
-// The host's Stats, Room, SetBudget, Trim, Hint and Evict then work as a device's do. Past the
+// Without this option only the cached bytes of files have a budget, which is a quarter of the
+// memory that the machine or the container allows.
+//
+// The host's Stats, Room, SetBudget, Trim, Hint and Evict work as a device's do. Past the
 // budget, bytes from Allocate go to SpillDir. With none, they count as Usage.Locked, and
 // running out gives an *OutOfMemoryError that names the host.
 //
@@ -77,9 +85,10 @@ func (t *Tracker) Disk() *Memory {
 }
 
 func (t *Tracker) openHost() {
-	t.ram = hostpin.New(t.log)
+	t.ram, t.homes = hostpin.New(t.log), new(hostmem.Arena)
 	info := t.ram.Info()
-	pool, _ := alloc.New(t.ram, alloc.Config{Budget: min(max(t.firstBudget, 0), info.Capacity)}) // nothing can be wrong with these
+	budget := cmp.Or(min(max(t.firstBudget, 0), info.Capacity), hostmem.Limit()/cacheShare)
+	pool, _ := alloc.New(t.ram, alloc.Config{Budget: budget}) // nothing can be wrong with these
 	t.host = &Memory{
 		t: t, serial: flags(serials.Add(1)), name: hostName, info: info, pool: pool, ranking: ranking.New[*replica](evict.New()),
 		link: transfer.New(t.ram, transfer.Config{Log: t.log}),

@@ -62,7 +62,7 @@ func (st *state) onHostLocked(ctx context.Context, s region.Shape, before uint64
 	if !s.Nested() {
 		s = region.Contiguous(s.Bounds())
 	}
-	if !st.buf.t.hostBudgeted || host.queue.Ahead(new(queue.Waiter)) != nil || !host.canFit(host.aligned(s.Size()), host.aligned(s.Size())) {
+	if host.queue.Ahead(new(queue.Waiter)) != nil || !host.canFit(host.aligned(s.Size()), host.aligned(s.Size())) {
 		return nil
 	}
 	// It is listed only once it has memory, so nobody waits for it.
@@ -93,7 +93,7 @@ func (st *state) onHostLocked(ctx context.Context, s region.Shape, before uint64
 
 // mayBeWrittenLocked reports whether a lease, held or pending, writes bytes of s in r.
 func (r *replica) mayBeWrittenLocked(s region.Shape) bool {
-	return r.pending != nil && r.pending.writes > 0 || r.st.writerInLocked(r, s, func(validSet) bool { return true })
+	return r.pending != nil && r.pending.writes > 0 || r.st.writerInLocked(r, s, nil)
 }
 
 // hostOrHomeLocked is onHostLocked that falls back on the home.
@@ -161,7 +161,7 @@ func (st *state) relayLocked(ctx context.Context, n *need, via *replica) error {
 // a steady part. It unlocks the buffer meanwhile.
 func (p *part) cacheOnHostLocked(ctx context.Context) {
 	st, t := p.st, p.q.t
-	if !st.buf.onDisk || !t.hostBudgeted || !p.q.evicted || p.writes() || !p.mem.isDevice() {
+	if !st.buf.onDisk || !p.q.evicted || p.writes() || !p.mem.isDevice() {
 		return
 	}
 	fromDisk := func(c validSet) bool { return c.Loss() == nil && nearest(c, p.mem) == &st.home }
@@ -183,7 +183,7 @@ func (p *part) cacheOnHostLocked(ctx context.Context) {
 // beginCachedCopies marks those parts of ops, which cross m's link, whose replica on the host is
 // pinned. Unless it returns nil, the caller owes m.hostLink an End.
 func (m *Memory) beginCachedCopies(ops []*copyOp, parts []transfer.Part) (copies []hostpin.Copy) {
-	for i := 0; m.hostLink != nil && i < len(ops); i++ {
+	for i := 0; i < len(ops); i++ {
 		r := ops[i].src
 		if r.memory == m {
 			r = ops[i].dst

@@ -28,26 +28,24 @@ func (b *buffer) needBytes() error {
 	}
 	get := hostmem.Alloc
 	if b.isMapped() {
-		get = hostmem.Map
+		get = b.t.homes.Alloc
 	}
 	mem, err := get(b.size())
 	if err != nil {
 		return &causeError{fmt.Sprintf("tracker: out of host memory: %d B for buffer %q: %v", b.size(), b.name(), err), ErrOutOfMemory}
 	}
 	if !b.t.buffers.locate(b, &mem[0]) && b.isMapped() {
-		unmap(mem)
+		b.t.homes.Free(mem)
 	}
 	return nil
 }
-
-func unmap(mem []byte) { _ = hostmem.Unmap(mem) } // it fails only for what was not mapped
 
 // freeBytes gives up mem, which b had until it ended. The addresses stay mapped as long as b is
 // reachable, so that a slice which outlives its lease is stale and not fatal.
 func (b *buffer) freeBytes(mem []byte) {
 	if mem != nil && b.isMapped() {
 		hostmem.Release(b.wholePages(mem, b.all()))
-		runtime.AddCleanup(b, unmap, mem)
+		runtime.AddCleanup(b, b.t.homes.Free, mem)
 	}
 }
 

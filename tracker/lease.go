@@ -121,7 +121,9 @@ func (l *Lease) Wait(ctx context.Context) error {
 		return err
 	}
 	for _, ev := range l.Events() {
-		if err := l.g.awaitCounted(ctx, ev); err != nil {
+		if err := l.g.awaitCounted(ctx, ev); cutShort(ctx, err) {
+			return l.g.replica.st.waitError("bytes "+l.g.shape.String(), err)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -163,8 +165,8 @@ func (l *Lease) ReleaseAfter(ev device.Event) {
 func (l *Lease) Abort() { l.end(abort, nil) }
 
 // Cancel ends a lease under which nothing was written, and leaves the contents
-// as they were. The exception is a Write on the host, which gave up at the
-// acquire any bytes that only a device had.
+// as they were. Only if a device evicted its sole copy of some bytes during a Write of them on
+// the host, they are lost.
 func (l *Lease) Cancel() { l.end(cancel, nil) }
 
 // Release releases every lease.

@@ -28,7 +28,7 @@ type Memory struct {
 	info       device.Info
 	pool       *alloc.Pool
 	link       *transfer.Link
-	hostLink   *hostpin.Link // nil without a host budget
+	hostLink   *hostpin.Link // nil for the host
 	pinsHost   bool          // hostLink may pin
 	member     *member       // nil unless processes share the budget
 
@@ -103,14 +103,6 @@ func (m *Memory) checkDevice(ctx context.Context) error {
 		return fail(ErrInvalid, "the host is not a device")
 	}
 	return nil
-}
-
-// checkBudgeted is check for what the host can do only if it has a budget.
-func (m *Memory) checkBudgeted(ctx context.Context) error {
-	if m != nil && m.t != nil && m.isHost() && m.t.hostBudgeted {
-		return m.check(ctx)
-	}
-	return m.checkDevice(ctx)
 }
 
 // open returns ErrClosed if m or its tracker is ending.

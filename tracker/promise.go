@@ -17,7 +17,8 @@ import (
 //
 // The host has to see the write-back succeed, as no driver skips an upload after a failed
 // download. If it fails, the promise and the rest of its chain are broken: their heirs
-// never had a valid byte and go, and the victim gets its block back.
+// never had a valid byte and go, and the victim gets its block back. The heirs' leases still
+// have the block's address, so each heir keeps a ref on the victim until those have ended.
 type promise struct {
 	// Immutable.
 	*job
@@ -110,7 +111,7 @@ func (q *request) inherit(victim *replica) bool {
 // writes some. Its end cannot be waited for, so a write-back cannot be ordered after it.
 func (r *replica) hostMayWriteLocked() bool {
 	r.st.excludeLocked(r.shape, reads.mode())
-	return r.st.writerInLocked(&r.st.home, r.shape, func(validSet) bool { return true })
+	return r.st.writerInLocked(&r.st.home, r.shape, nil)
 }
 
 // orderLocked gives the write-back its place among the victim's leases.
@@ -212,9 +213,12 @@ func (p *promise) forgetLocked() {
 // undo ends the use of the heir of p, which is broken. The last heir of a chain has the block,
 // and gives it back.
 func (p *promise) undo() {
-	heir, m := p.heir, p.heir.memory
+	heir, m, r := p.heir, p.heir.memory, p.broken.victim
 	m.beginChange()
 	defer m.endChange(nil, true)
+	r.st.mu.Lock()
+	r.refs++
+	r.st.mu.Unlock()
 	heir.st.mu.Lock()
 	if heir.moves--; heir.phase != live { // it is the victim of the next promise
 		heir.st.mu.Unlock()
@@ -226,7 +230,7 @@ func (p *promise) undo() {
 	m.mu.Unlock()
 	heir.st.mu.Unlock()
 
-	r, budget := p.broken.victim, m.pool.Budget()
+	budget := m.pool.Budget()
 	r.st.mu.Lock()
 	defer r.st.mu.Unlock()
 	m.mu.Lock()
@@ -241,7 +245,6 @@ func (p *promise) undo() {
 func (p *promise) removeHeir() {
 	ctx, r := context.Background(), p.heir
 	r.st.mu.Lock()
-	defer r.st.mu.Unlock()
 	for r.shutLocked() || r.pending != nil { // that context never ends, so neither call fails
 		if r.pending != nil {
 			_ = r.st.settleLocked(ctx, slices.Clone(r.pending.records))
@@ -252,4 +255,10 @@ func (p *promise) removeHeir() {
 	r.memory.unlist(r, false)
 	r.st.removeReplicaLocked(r)
 	p.forgetLocked()
+	r.st.mu.Unlock()
+
+	victim := p.broken.victim
+	victim.st.mu.Lock()
+	defer victim.st.mu.Unlock()
+	victim.unrefLocked()
 }

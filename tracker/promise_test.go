@@ -78,16 +78,18 @@ func TestFailedWriteBackBreaksThePromisesBehindIt(t *testing.T) {
 	}
 }
 
-func TestLeaseOfABrokenPromiseKeepsNoRoom(t *testing.T) {
+func TestLeaseOfABrokenPromiseKeepsItsRoomUntilItEnds(t *testing.T) {
 	w := simWorld(t, tracker.Budget(4096))
-	m, victim, heir := w.d[0], w.register(4096), w.register(4096)
+	m, victim, heir, other := w.d[0], w.register(4096), w.register(4096), w.register(4096)
 	w.update(m, victim, 0, 4096, 1)
 	w.sims[0].Fail(sim.Fault{Ops: sim.Download})
 	l := w.acquire(m, heir.Write(0, 4096).Async())
 	w.is(l.Wait(w.ctx), sim.ErrInjected)
-	w.touch(m, w.register(4096).Read(0, 4096).Try())
+	_ = w.refuses(m, other.Read(0, 4096).Try(), tracker.ErrOutOfMemory)
+	waiter := w.toucher(m, other.Read(0, 4096))
 	w.is(heir.Unregister(w.soon()), context.DeadlineExceeded)
 	l.Release()
+	w.ok(waiter.wait())
 	w.read(w.h, heir, 0, 4096)
 	w.read(w.h, victim, 0, 4096)
 }

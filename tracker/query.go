@@ -17,8 +17,8 @@ type Extent struct {
 }
 
 // Where tells where elements lo up to hi are valid. It moves nothing and waits for
-// nothing. A write shows once its lease, and the event of that, have ended; until
-// then, what a Write on the host has given up shows as lost. In debug mode and on a
+// nothing. A write shows once its lease, and the event of that, have ended.
+// In debug mode and on a
 // shared buffer it can show a moment later, and what other processes wrote shows
 // only after an acquire.
 func (b *Buffer[T]) Where(lo, hi int) ([]Extent, error) {

@@ -144,7 +144,7 @@ func (m *Memory) notePrefetch(r *replica, missed bool) {
 // once its pending leases have settled.
 func (r *replica) reportWorthLocked() {
 	written := r.pending != nil && r.pending.writes > 0
-	m, dirty := r.memory, (written || r.totals.Sole > 0) && !r.st.buf.purgeable
+	m, dirty := r.memory, (written || r.totals.Sole > 0) && !r.st.buf.purgedIn(r.memory)
 	worthless := r.totals.Valid == 0 && r.pending == nil
 	// What an eviction does to r must not change how the policy remembers it.
 	if r.storage == nil || r.phase >= evicting || r.rank.HasWorth(dirty, worthless) {
@@ -161,7 +161,7 @@ func (r *replica) reportWorthLocked() {
 // with for now", or evict.Unknown to take a hint back. It applies to every
 // replica that overlaps a, until that replica's next use.
 func (m *Memory) Hint(a Access, next int64) error {
-	if err := m.checkBudgeted(context.Background()); err != nil {
+	if err := m.check(context.Background()); err != nil {
 		return err
 	}
 	if next < 0 {

@@ -179,7 +179,7 @@ func awaitEvent(ctx context.Context, ev device.Event) (failure, cutShort error) 
 // applyLocked gives a lease whose events have ended its effect.
 func (st *state) applyLocked(u *record, o outcome) {
 	g, r := u.g, u.g.replica
-	u.after = nil
+	u.after, g.overwriting = nil, g.overwriting && u.mode != writes
 	gone := g.mem.lost.Load()
 	spoiled, cause := u.spoiled(o), o.done
 	if spoiled != nil {

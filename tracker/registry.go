@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"errors"
 	"reflect"
 	"sync"
 	"unsafe"
@@ -135,8 +136,13 @@ func Lookup[T any](t *Tracker, id ID) (*Buffer[T], error) {
 	return typed[T](b)
 }
 
+// errInCache is the error for the slice of a host lease of a buffer whose home is the disk. Other
+// bytes take its place once the lease has ended.
+var errInCache = fail(ErrOverlap, "the slice lies in the host's cache of a file or of the spill file")
+
 // Find returns the buffer that xs is part of, and the index of xs[0] in it. A
-// slice that is only partly in a buffer gives ErrRange; an empty one is in none.
+// slice that is only partly in a buffer gives ErrRange; an empty one is in none. A slice of
+// the host's cache of a file is in none either, and its error also matches ErrOverlap.
 func Find[T any](t *Tracker, xs []T) (buf *Buffer[T], lo int, err error) {
 	if err := t.check(); err != nil {
 		return nil, 0, err
@@ -144,7 +150,9 @@ func Find[T any](t *Tracker, xs []T) (buf *Buffer[T], lo int, err error) {
 	from := uintptr(unsafe.Pointer(unsafe.SliceData(xs)))
 	to := from + uintptr(len(xs))*reflect.TypeFor[T]().Size()
 	e := t.buffers.find(from, to)
-	if e.buf == nil {
+	if e.buf == nil && t.ram.Overlaps(addresses(from, to)) {
+		return nil, 0, errors.Join(errInCache, ErrNotFound)
+	} else if e.buf == nil {
 		return nil, 0, fail(ErrNotFound, "the slice is in no buffer")
 	}
 	if buf, err = typed[T](e.buf); err != nil {

@@ -83,7 +83,7 @@ func (m *Memory) allocationError(ctx context.Context, err error) error {
 	if why := m.usable(); why != nil {
 		return why
 	}
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+	if cutShort(ctx, err) {
 		return &WaitError{For: "freed memory of " + quote(m.name), Err: ctx.Err()}
 	}
 	return fmt.Errorf("tracker: allocating on %q: %w", m.name, err)

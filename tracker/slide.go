@@ -89,7 +89,7 @@ func (r *replica) slide(ctx context.Context, from, to region.Range) (slid bool, 
 	defer shifting.publish()
 	err = st.unlocked(func() error { return r.shift(to.Lo-from.Lo, kept.Size()) })
 	if err != nil {
-		_ = st.withdrawLocked(r, purged.Loss()) // the host has them
+		_ = st.withdrawLocked(r, purged.Loss()) // the host has them, and wouldLose made it keep them
 	}
 	st.reshapeLocked(r, region.Contiguous(to))
 	r.abortEvictionLocked()

@@ -157,9 +157,7 @@ func (m *Memory) usage(inUse map[string]int64) Usage {
 	u.Locked = max(0, p.Fixed+m.reserved.Load()-u.Held)
 	if m.isHost() {
 		u.Staging = m.staging.Load()
-		if u.Locked = max(0, u.Locked-u.Staging); !m.t.hostBudgeted {
-			u.Budget, u.Free = 0, 0
-		}
+		u.Locked = max(0, u.Locked-u.Staging)
 	}
 	u.Others, _ = m.member.split()
 	for _, r := range m.allReplicas() {

@@ -8,7 +8,7 @@ import (
 )
 
 // Room returns the bytes that a set can have in m once all other leases end: the
-// budget, less what is held or locked. It is zero for a host with no budget.
+// budget, less what is held or locked.
 //
 // A set past the largest allocation may also lose the rest of a unit for each
 // allocation that it needs.
@@ -17,7 +17,7 @@ import (
 // also leaves out what other programs have taken, if the driver can report that and
 // it came to light at Attach or in a request; while that lasts, Room asks the driver.
 func (m *Memory) Room() int64 {
-	if m == nil || !m.isDevice() && (m.isDisk() || !m.t.hostBudgeted) {
+	if m == nil || m.isDisk() {
 		return 0
 	}
 	_, room := m.pool.Room(m.reserved.Load())

@@ -65,7 +65,15 @@ func (p *part) stopRetaining() {
 }
 
 // purgeableLocked reports whether r may be evicted with no write-back.
-func (r *replica) purgeableLocked() bool { return r.st.buf.purgeable && !r.st.retained.Any(r.shape) }
+func (r *replica) purgeableLocked() bool {
+	return r.st.buf.purgedIn(r.memory) && !r.st.retained.Any(r.shape)
+}
+
+// purgedIn reports whether m drops b's bytes instead of saving them. What the host has of a file
+// is saved, as it would be in a slice.
+func (b *buffer) purgedIn(m *Memory) bool {
+	return b.purgeable && (m.isDevice() || b.owned && b.onDisk && m.isHost())
+}
 
 func (h trackerHooks) Resolve(ref any) (uint64, region.Shape, func(context.Context) error, error) {
 	r, ok := ref.(Ref)

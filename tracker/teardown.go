@@ -70,7 +70,7 @@ func (st *state) drain(ctx context.Context, m *Memory) error {
 	switch {
 	case len(all) == 0 || st.buf.owned && m == nil:
 		return nil
-	case st.buf.purgeable:
+	case st.buf.purgeable && m != nil:
 	case st.buf.onDisk && m != nil:
 		return st.saveEachLocked(ctx, all)
 	default:
@@ -100,12 +100,17 @@ func (st *state) saveEachLocked(ctx context.Context, replicas []*replica) error 
 	return nil
 }
 
-// saveAllLocked brings home what only m has, or with no m all that is not there.
+// saveAllLocked brings home what only m has, or with no m all that is not there. Of a purgeable
+// buffer it brings only what the host has.
 func (st *state) saveAllLocked(ctx context.Context, m *Memory) error {
 	n := need{shape: region.Contiguous(st.buf.all()), dst: &st.home, mode: reads, near: m, writeBack: func(c validSet) bool {
-		return c.Loss() == nil && !c.Zero() && (m == nil ||
-			!c.Any(func(r *replica) bool { return r.memory.lasts() }) &&
-				validOn(c, m))
+		switch {
+		case c.Loss() != nil || c.Zero():
+			return false
+		case m == nil:
+			return !st.buf.purgeable || validOn(c, st.buf.t.host)
+		}
+		return validOn(c, m) && !c.Any(func(r *replica) bool { return r.memory.lasts() })
 	}}
 	for {
 		_, err := st.fetchLocked(ctx, &n)
@@ -159,10 +164,8 @@ func (t *Tracker) drain(ctx context.Context, m *Memory, memories []*Memory) ([]*
 	for _, m := range slices.Concat(memories, []*Memory{t.host}) {
 		m.queue.WakeAll()
 	}
-	for _, st := range states {
-		if err := st.drain(ctx, m); err != nil {
-			return nil, err
-		}
+	if err := drainAll(ctx, states, m); err != nil {
+		return nil, err
 	}
 	for _, m := range memories {
 		if err := m.awaitBlocks(ctx); err != nil {
@@ -170,6 +173,35 @@ func (t *Tracker) drain(ctx context.Context, m *Memory, memories []*Memory) ([]*
 		}
 	}
 	return states, nil
+}
+
+// drainAll drains as many of states as it can, and returns every failure. The buffers that are in
+// use go last, so that a lease which never ends keeps no other buffer from being saved.
+func drainAll(ctx context.Context, states []*state, m *Memory) error {
+	var idle, inUse []*state
+	for _, st := range states {
+		if st.inUse(m) {
+			inUse = append(inUse, st)
+		} else {
+			idle = append(idle, st)
+		}
+	}
+	var failures []error
+	for _, st := range append(idle, inUse...) {
+		if err := st.drain(ctx, m); err != nil {
+			if failures = append(failures, err); ctx.Err() != nil {
+				break
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// inUse reports whether drain would have to wait for a lease, a command or a copy.
+func (st *state) inUse(m *Memory) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return slices.ContainsFunc(st.scopeLocked(m), func(r *replica) bool { return r.leasedLocked() || r.pending != nil || r.moves > 0 })
 }
 
 func (m *Memory) awaitBlocks(ctx context.Context) (err error) {

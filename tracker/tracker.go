@@ -13,6 +13,7 @@ import (
 
 	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/internal/signal"
 	"github.com/residency/residency/tracker/internal/hostpin"
 	"github.com/residency/residency/tracker/internal/queue"
@@ -24,9 +25,10 @@ type Tracker struct {
 	trackerPort //nolint:unused // package hook calls its methods
 	host, disk  *Memory
 	hostConfig
-	ram    *hostpin.Host // under the pool of the host
-	spill  *disk.Spill   // nil unless buffers from Allocate can be spilled
-	broken error         // from an option
+	ram    *hostpin.Host  // under the pool of the host
+	homes  *hostmem.Arena // of mapped buffers from Allocate
+	spill  *disk.Spill    // nil unless buffers from Allocate can be spilled
+	broken error          // from an option
 	log    *slog.Logger
 	debug  *debugger // nil unless in debug mode
 
@@ -103,7 +105,6 @@ func (t *Tracker) Close(ctx context.Context) error {
 		return err
 	}
 	t.tellCloseWatchers()
-	const maxReported = 16
 	var losses []error
 	for _, b := range t.buffers.all() {
 		if b.endUnused() || b.st.Load() == endedState {
@@ -111,9 +112,7 @@ func (t *Tracker) Close(ctx context.Context) error {
 		}
 		st := b.st.Load()
 		st.life.teardowns.Add(1)
-		if lost := st.end(ctx); lost != nil && len(losses) < maxReported {
-			losses = append(losses, lost)
-		}
+		losses = append(losses, st.end(ctx))
 	}
 	for _, m := range memories {
 		m.life.teardowns.Add(1)

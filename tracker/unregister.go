@@ -69,9 +69,7 @@ func (st *state) end(ctx context.Context) (lost error) {
 	ctx = context.WithoutCancel(ctx) // this drops bytes, so it cannot be undone halfway
 	st.mu.Lock()
 	pinned := slices.Collect(maps.Keys(st.pinned))
-	if !st.buf.purgeable {
-		lost = st.lossInLocked(region.Contiguous(st.buf.all()), true)
-	}
+	lost = st.accidentLocked()
 	// An eviction that is under way may yet make a replica on the host.
 	for all := st.replicasOnLocked(nil, st.home.shape); len(all) > 0; all = st.replicasOnLocked(nil, st.home.shape) {
 		st.mu.Unlock()

@@ -16,13 +16,15 @@ func (r *replica) Totals() *validity.Totals { return &r.totals }
 
 // The ways in which users give bytes up.
 var (
-	aborted             = lost(errors.New("a write was aborted"), false)
-	discarded           = lost(errors.New("they were discarded"), false)
-	purged              = lost(errors.New("they were purged"), false)
-	droppedForHostWrite = lost(errors.New("they were given up for a write on the host"), false)
+	aborted   = lost(errors.New("a write was aborted"), false)
+	discarded = lost(errors.New("they were discarded"), false)
+	purged    = lost(errors.New("they were purged"), false)
 )
 
-// lost returns the set for lost bytes. A teardown reports accidents.
+var droppedForHostWrite = lost(errors.New("they were evicted under a Write on the host, which then wrote nothing"), true)
+
+// lost returns the set for lost bytes. An accident is a loss that nobody asked for, which Flush
+// and teardowns report.
 func lost(cause error, accident bool) validSet {
 	return validity.Lost[*replica](&validity.Loss{Cause: cause, Accident: accident})
 }
@@ -88,6 +90,15 @@ func (st *state) lossInLocked(s region.Shape, accidentsOnly bool) error {
 		return nil
 	}
 	return &LostError{st.buf.name(), at, c.Loss().Cause}
+}
+
+// accidentLocked returns a *LostError for bytes whose loss nobody asked for, if there are any. The
+// owner of a purgeable buffer expects losses.
+func (st *state) accidentLocked() error {
+	if st.buf.purgeable {
+		return nil
+	}
+	return st.lossInLocked(st.home.shape, true)
 }
 
 // validOn reports whether a replica in m has the bytes.

@@ -105,7 +105,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			continue
 		case m == disk:
 			out.kind = onDisk
-		case m == host && stats.Budget == 0 && stats.Peak == 0:
+		case m == host && stats.Peak == 0:
 			out.kind = onPlainHost
 		case m == host:
 			out.kind = onHost
@@ -132,7 +132,7 @@ type kind uint8
 const (
 	onDevice    kind = iota // all
 	onHost                  // none for its links, whose copies count at their other ends
-	onPlainHost             // with no budget and no replicas: only hits, misses, waits and stalls
+	onPlainHost             // before it has taken memory: only hits, misses, waits and stalls
 	onDisk                  // the spill file's space, and reads and writes
 )
 
@@ -162,9 +162,7 @@ func (s sink) memory(st tracker.Stats) {
 	}
 	s.with("used").counter(prefetches, float64(st.PrefetchesUsed))
 	s.with("wasted").counter(prefetches, float64(st.PrefetchesWasted))
-	if s.kind == onDevice || st.Budget > 0 {
-		s.gauge(budget, st.Budget)
-	}
+	s.gauge(budget, st.Budget)
 	s.gauge(stranded, st.Stranded)
 	for state, bytes := range map[string]int64{
 		"leased": st.Leased, "held": st.Held, "locked": st.Locked, "staging": st.Staging,

@@ -5,6 +5,8 @@ import (
 	"math"
 	"os"
 	"unsafe"
+
+	"github.com/residency/residency/region"
 )
 
 // Map returns n zeroed bytes outside the Go heap, starting on a page. They take memory
@@ -47,4 +49,10 @@ func Release(b []byte) {
 // toBoundary returns the bytes from the start of b to the next multiple of align, a power of two.
 func toBoundary(b []byte, align int) int {
 	return -int(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) & (align - 1)
+}
+
+// Addresses returns where b lies in the process.
+func Addresses(b []byte) region.Range {
+	lo := int64(uintptr(unsafe.Pointer(unsafe.SliceData(b))))
+	return region.Range{Lo: lo, Hi: lo + int64(len(b))}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/internal/signal"
+	"github.com/residency/residency/region"
 )
 
 const (
@@ -31,6 +32,7 @@ type Host struct {
 	mu sync.Mutex
 	// Guarded by mu, as are the chunks.
 	chunks  map[device.Mem]*chunk // those that have been copied
+	places  *region.Map[struct{}] // the addresses of all chunks
 	changed signal.Signal         // fires when a chunk stops being busy, or a busy one loses its last copy
 }
 
@@ -51,7 +53,7 @@ type use struct {
 
 // New returns a host that reports to log what drivers refuse.
 func New(log *slog.Logger) *Host {
-	return &Host{Device: hostmem.NewDevice(), log: log, chunks: map[device.Mem]*chunk{}}
+	return &Host{Device: hostmem.NewDevice(), log: log, chunks: map[device.Mem]*chunk{}, places: region.NewMap[struct{}](nil)}
 }
 
 // A Link is the way from the host to one device.
@@ -201,8 +203,32 @@ func (l *Link) Unpin(ctx context.Context) error {
 	return nil
 }
 
+// Alloc maps a chunk.
+func (h *Host) Alloc(a device.Allocation) (device.Mem, error) {
+	mem, err := h.Device.Alloc(a)
+	if err == nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.places.Set(hostmem.Addresses(hostmem.Bytes(mem)), struct{}{})
+	}
+	return mem, err
+}
+
+// Overlaps reports whether any of the addresses lies in a chunk.
+func (h *Host) Overlaps(addresses region.Range) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for range h.places.Segments(addresses) {
+		return true
+	}
+	return false
+}
+
 // Free unpins and frees a chunk.
 func (h *Host) Free(mem device.Mem) error {
+	h.mu.Lock()
+	h.places.Delete(hostmem.Addresses(hostmem.Bytes(mem)))
+	h.mu.Unlock()
 	if h.unpin(mem) {
 		return h.Device.Free(mem)
 	}
