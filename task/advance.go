@@ -18,14 +18,11 @@ func (rt *Runtime) advanceLocked(n *node, at instant, self *worker) {
 	for todo := []*node{n}; len(todo) > 0; {
 		n, todo = todo[len(todo)-1], todo[:len(todo)-1]
 		if n.result != nil {
-			rt.failLocked(n, n.wrapError(n.result))
+			rt.failWithResultLocked(n)
 		}
 		for _, e := range n.successors {
 			if e.to.predecessors--; n.open {
 				e.to.dropBehindLocked(n)
-			}
-			if e.to.acquires {
-				delete(e.to.awaited, n)
 			}
 		}
 		for _, e := range n.successors {
@@ -54,11 +51,6 @@ func (rt *Runtime) stepLocked(n *node, at instant, self *worker) (leaves bool) {
 			rt.openLocked(n, at, self)
 		}
 		return free
-	case n.acquires:
-		if free {
-			n.phase = taken
-			close(n.turn)
-		}
 	case n.allLaunched():
 		rt.settleLocked(n, at)
 		if n.err != nil { // the policy is at fault
@@ -105,14 +97,22 @@ func (rt *Runtime) landLocked(n *node, result error, at instant, self *worker) {
 	rt.advanceLocked(n, at, self)
 }
 
-func (n *node) wrapError(err error) error {
-	if failure, ok := err.(partnerError); ok { //nolint:errorlint // it is never wrapped
-		return failure.error
+func (rt *Runtime) failWithResultLocked(n *node) {
+	switch partner, ok := n.result.(partnerError); { //nolint:errorlint // it is never wrapped
+	case ok:
+		rt.failLocked(n, partner.error)
+	case n.kernel.program != nil:
+		rt.blameLocked(n, &kernelError{n.kernel.name, n.worker.memory.String(), n.worker.info.Name, n.result})
+	default:
+		rt.blameLocked(n, fmt.Errorf("task: %v: %w", n, n.result))
 	}
-	if n.kernel.program != nil {
-		return &kernelError{n.kernel.name, n.worker.memory.String(), n.worker.info.Name, err}
+}
+
+// blameLocked is failLocked for an error that starts at n.
+func (rt *Runtime) blameLocked(n *node, err error) {
+	if n.err == nil {
+		rt.failLocked(n, rt.failures.add(err, n.group))
 	}
-	return fmt.Errorf("task: %v: %w", n, err)
 }
 
 // failLocked gives err to n, and ErrDependency to all that depend on it. Their handles
@@ -154,10 +154,7 @@ func (rt *Runtime) reportLocked(n *node) {
 	if n.group != nil {
 		first = &n.group.firstErr
 	}
-	if n.acquires { // it returns its own
-		return
-	}
-	if rt.uncollected.add(n.err, n.group); *first == nil {
+	if *first == nil {
 		*first = n.err
 	}
 }
@@ -168,6 +165,7 @@ func (rt *Runtime) reportLocked(n *node) {
 func (n *node) endFailedLocked(at instant) {
 	inUse := func(n *node) bool { return n != nil && (n.phase >= started || n.phase == taken && n.hasPrivate) }
 	if !inUse(n) && !inUse(n.partner) {
+		n.worker.rt.unlistLocked(n)
 		n.endHandleLocked(n.err, at)
 	}
 }
@@ -193,12 +191,7 @@ func (rt *Runtime) endTaskLocked(n *node, at instant) {
 	n.worker.queued--
 	n.worker.need -= n.need
 	rt.tasks--
-	if n.acquires {
-		rt.unlistAcquireLocked(n)
-	}
-	if rt.watched != nil {
-		delete(rt.watched, n)
-	}
+	rt.unlistLocked(n)
 	if n.partner != nil {
 		n.leavePartnerLocked(at)
 	} else {

@@ -33,7 +33,8 @@ func Discard(a tracker.Access) Task {
 }
 
 // Unregister submits a task that unregisters buf, once every earlier task that uses it has
-// ended, in success or failure. The task's error is that of tracker.Buffer.Unregister.
+// ended, in success or failure. The task's error is that of tracker.Buffer.Unregister,
+// except that a buffer from Allocate is discarded first, so its lost bytes are no error.
 // Later tasks that use buf fail with ErrClosed.
 //
 // It is for cleaning up, so it does not wait at Config.Limit, and works after ctx has ended.
@@ -42,13 +43,14 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 	if err := rt.check(ctx); err != nil {
 		return nil, err
 	}
-	id, all, unregister, err := hook.Open(rt.tracker).Resolve(buf)
+	all := Arg{kind: dataArg, last: true}
+	id, bytes, unregister, err := hook.Open(rt.tracker).Resolve(buf, &all.access)
 	if err != nil {
 		return nil, fmt.Errorf("task: %w", err)
 	}
 	return rt.submit(context.WithoutCancel(ctx), &Task{}, func(n *node) {
-		n.call, n.hasLast, n.args = unregister, true, append(n.args, Arg{kind: dataArg, last: true})
-		n.operands = append(n.operands, operand{node: n, buffer: tracker.ID(id), shape: all, writes: true, noLease: true})
+		n.call, n.hasLast, n.args = unregister, true, append(n.args, all)
+		n.operands = append(n.operands, operand{node: n, buffer: tracker.ID(id), shape: bytes, writes: true, noLease: true})
 	})
 }
 
@@ -72,7 +74,9 @@ func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 	case !n.copies:
 		access := t.Args[0].access
 		n.call = func(ctx context.Context) error { return hook.Open(tr).Discard(ctx, access) }
-	case !dst.Bytes.IsContiguous() && !dst.Bytes.Empty() || !src.Bytes.IsContiguous() && !src.Bytes.Empty() || dst.Bytes.Size() != src.Bytes.Size():
+	case !hook.Open(tr).Ascending(t.Args[0].access) || !hook.Open(tr).Ascending(t.Args[1].access):
+		return errorf(tracker.ErrRange, "a copy of a view that has gaps, or whose elements are not in ascending order")
+	case dst.Bytes.Size() != src.Bytes.Size():
 		return errorf(tracker.ErrRange, "a copy of bytes %v to bytes %v", src.Bytes, dst.Bytes)
 	case dst.Buffer == src.Buffer && dst.Bytes.Overlaps(src.Bytes):
 		return errorf(tracker.ErrOverlap, "a copy of bytes %v to bytes %v of the same buffer", src.Bytes, dst.Bytes)

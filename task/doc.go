@@ -16,8 +16,8 @@
 // ErrDependency and does not start. A task that never started changes nothing.
 // What a failed kernel could write gives tracker.ErrLost until it is rewritten.
 //
-// The host takes its turn through Task.Host and Runtime.Acquire. A lease taken
-// straight from a memory overtakes the tasks that have yet to take their own.
+// The tracker's own calls, such as Memory.Acquire, take their turn among the tasks. So to get
+// a result, acquire it on the host.
 //
 // Everything here is safe for concurrent use.
 package task
@@ -34,6 +34,7 @@ package task
 //	byte set   a range or view, with its latest writer and readers        byteset.go
 //	footprint  an outline of some byte sets, to search them together      footprint.go, tree.go
 //	join       a node with no task, which stands for many predecessors    conflict.go
+//	turn       the place of a tracker's call among the tasks             turn.go, unfinished.go
 //	hint       when a device next needs a byte set, for eviction          hint.go
 //	open       launched, so that successors can be launched behind it     follow.go
 //	settle     to place a task again, once its predecessors are launched  rebalance.go

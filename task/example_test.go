@@ -2,6 +2,7 @@ package task_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -79,14 +80,14 @@ func ExampleHandle_Cancel() {
 	brief, cancel := context.WithTimeout(ctx, time.Millisecond)
 	defer cancel()
 	if err := h.Wait(brief); err != nil {
-		fmt.Println(err, h.Cancel())
+		fmt.Println(errors.Is(err, context.DeadlineExceeded), h.Cancel())
 	}
 	fmt.Println(h.Wait(ctx))
 	l.Release()
 	check(rt.Close(ctx))
 	check(t.Close(ctx))
 	// Output:
-	// context deadline exceeded true
+	// true true
 	// task canceled
 }
 

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/residency/residency/internal/hook"
-	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
 
@@ -90,7 +88,7 @@ func (rt *Runtime) causeLocked(n *node) (cause string, leases []string) {
 		op := &n.operands[i]
 		bytes, write := op.shape, op.writes
 		if n.args[op.arg].last && n.phase >= started {
-			bytes, write = region.Contiguous(region.Range{Hi: math.MaxInt64}), true
+			bytes, write = hook.Whole, true
 		}
 		if buffer, leases := hook.Open(rt.tracker).InTheWay(uint64(op.buffer), bytes, write); buffer != "" {
 			return fmt.Sprintf("a lease of buffer %q", buffer), leases
@@ -100,19 +98,4 @@ func (rt *Runtime) causeLocked(n *node) (cause string, leases []string) {
 		return "room", hook.Open(n.worker.memory).Leases()
 	}
 	return "", nil
-}
-
-// logWaitLocked is for the calls that promise to return ctx.Err() itself. In debug mode it logs
-// their wait for n, or if that is nil for the oldest task. It unlocks rt.mu meanwhile.
-func (rt *Runtime) logWaitLocked(n *node, err error) {
-	if !rt.debugging() {
-		return
-	}
-	if n == nil {
-		n = oldestLocked(maps.Keys(rt.watched))
-	}
-	e := rt.waitErrorLocked(n, err)
-	rt.mu.Unlock()
-	defer rt.mu.Lock()
-	hook.Open(rt.tracker).Log().Warn("a wait for tasks was cut short", "error", e)
 }

@@ -1,11 +1,9 @@
 package task_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -19,15 +17,14 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// logged runs a test in simulated time, on one device of 1 KiB, and gives it the tracker's log.
-func logged(t *testing.T, debug bool, c task.Config, test func(*world, *bytes.Buffer)) {
+// onSmallDevice runs a test in simulated time, on one device of 1 KiB.
+func onSmallDevice(t *testing.T, debug bool, c task.Config, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
-		log := new(bytes.Buffer)
-		opts := []tracker.Option{tracker.Logger(slog.New(slog.NewTextHandler(log, nil)))}
+		var opts []tracker.Option
 		if debug {
 			opts = append(opts, tracker.Debug())
 		}
-		test(newWorldOn(t, tracker.New(opts...), sims(1), c, tracker.Budget(1<<10)), log)
+		test(newWorldOn(t, tracker.New(opts...), sims(1), c, tracker.Budget(1<<10)))
 	})
 }
 
@@ -51,7 +48,7 @@ func (w *world) cutShort(err error) string {
 
 func TestAWaitThatIsCutShortNamesTheLeaseInTheWay(t *testing.T) {
 	for _, debug := range []bool{false, true} {
-		logged(t, debug, task.Config{Limit: 3}, func(w *world, log *bytes.Buffer) {
+		onSmallDevice(t, debug, task.Config{Limit: 3}, func(w *world) {
 			x, y := register(w, make([]uint32, 4), tracker.Label("x")), register(w, make([]uint32, 4))
 			lease := w.lease(w.tr.Host(), x.Read(0, 4))
 			h := w.submit(kernel("blend", 4, update(x), read(y), word(1)))
@@ -69,15 +66,7 @@ func TestAWaitThatIsCutShortNamesTheLeaseInTheWay(t *testing.T) {
 			w.submit(task.Task{After: []*task.Handle{h}})
 			atLimit := func(ctx context.Context) error { _, err := w.rt.Submit(ctx, task.Task{}); return err }
 			for _, wait := range []func(context.Context) error{w.rt.Wait, h.Wait, w.rt.Close, atLimit} {
-				if err := wait(w.briefly()); err != context.DeadlineExceeded { //nolint:errorlint // programs may compare it
-					w.Errorf("got %v", err)
-				}
-				if debug {
-					w.says(log.String(), cause...)
-				} else if log.Len() > 0 {
-					w.Errorf("logged %s", log)
-				}
-				log.Reset()
+				w.says(w.cutShort(wait(w.briefly())), cause...)
 			}
 			lease.Release()
 		})
@@ -97,14 +86,14 @@ func TestAWaitThatIsCutShortNamesOtherCauses(t *testing.T) {
 			return w.submit(task.Task{Args: []task.Arg{task.Last(x.Read(0, 1))}})
 		},
 	} {
-		logged(t, true, task.Config{}, func(w *world, _ *bytes.Buffer) {
+		onSmallDevice(t, true, task.Config{}, func(w *world) {
 			x, g := register(w, make([]uint32, 4), tracker.Label("x")), w.rt.NewGroup()
 			defer w.lease(w.mems[0], x.Read(2, 4)).Release()
 			testdev.Must(g.Submit(w.ctx, task.Task{After: []*task.Handle{hold(w, x)}}))(w)
 			w.says(w.cutShort(g.Wait(w.briefly())), want, "explain_test.go")
 		})
 	}
-	logged(t, false, task.Config{}, func(w *world, _ *bytes.Buffer) {
+	onSmallDevice(t, false, task.Config{}, func(w *world) {
 		x, g, end := register(w, make([]uint32, 4)), w.rt.NewGroup(), make(chan struct{})
 		defer close(end)
 		testdev.Must(g.Submit(w.ctx, task.Task{Args: []task.Arg{update(x)}, Host: func(*device.Call) error { <-end; return nil }}))(w)
@@ -115,7 +104,7 @@ func TestAWaitThatIsCutShortNamesOtherCauses(t *testing.T) {
 }
 
 func TestUnregisterIsQueuedAtTheLimitAndAfterItsContext(t *testing.T) {
-	logged(t, false, task.Config{Limit: 1}, func(w *world, _ *bytes.Buffer) {
+	onSmallDevice(t, false, task.Config{Limit: 1}, func(w *world) {
 		end := make(chan struct{})
 		defer close(end)
 		w.submit(task.Task{Host: func(*device.Call) error { <-end; return nil }})
@@ -130,30 +119,14 @@ func TestUnregisterIsQueuedAtTheLimitAndAfterItsContext(t *testing.T) {
 	})
 }
 
-func TestClosingTheTrackerUnderTasksIsLogged(t *testing.T) {
-	logged(t, false, task.Config{}, func(w *world, log *bytes.Buffer) {
-		end := make(chan struct{})
-		defer close(end)
-		w.submit(task.Task{Host: func(*device.Call) error { <-end; return nil }})
-		testdev.OK(w, w.tr.Close(w.ctx))
-		w.says(log.String(), "WARN", "unfinished tasks", "tasks=1")
-	})
-	logged(t, false, task.Config{}, func(w *world, log *bytes.Buffer) {
-		testdev.OK(w, w.submit(task.Task{}).Wait(w.ctx))
-		if testdev.OK(w, w.tr.Close(w.ctx)); log.Len() > 0 {
-			w.Errorf("logged %s", log)
-		}
-	})
-}
-
-func TestCloseLogsTheErrorsThatNobodyCollected(t *testing.T) {
+func TestCloseReturnsTheErrorsThatNobodyCollected(t *testing.T) {
 	failing := task.Task{Host: func(*device.Call) error { return errKernel }}
 	for name, c := range map[string]struct {
-		warnings int
+		returned int
 		run      func(*world, *task.Group)
 	}{
 		"no wait":      {1, func(w *world, _ *task.Group) { w.submit(task.Task{After: []*task.Handle{w.submit(failing)}}) }},
-		"many":         {8, func(w *world, _ *task.Group) { times(100, func() { w.submit(failing) }) }},
+		"many":         {16, func(w *world, _ *task.Group) { times(100, func() { w.submit(failing) }) }},
 		"Runtime.Wait": {0, func(w *world, _ *task.Group) { w.submit(failing); w.submit(failing); _ = w.rt.Wait(w.ctx) }},
 		"Handle.Wait": {1, func(w *world, _ *task.Group) {
 			times(100, func() { _ = w.submit(failing).Wait(w.ctx) })
@@ -167,20 +140,38 @@ func TestCloseLogsTheErrorsThatNobodyCollected(t *testing.T) {
 			times(2, func() { testdev.Must(g.Submit(w.ctx, failing))(w) })
 			_ = g.Wait(w.ctx)
 		}},
+		"a Wait that gave a cancellation": {1, func(w *world, _ *task.Group) {
+			w.submit(w.late(task.Task{})).Cancel()
+			w.submit(failing)
+			testdev.Is(w, "Wait", w.rt.Wait(w.ctx), task.ErrCanceled)
+		}},
 		"cancelled": {0, func(w *world, _ *task.Group) {
 			x := register(w, make([]uint32, 4))
 			defer w.lease(w.tr.Host(), x.Read(0, 4)).Release()
 			w.submit(kernel("set", 4, write(x), word(1))).Cancel()
 		}},
 	} {
-		logged(t, false, task.Config{}, func(w *world, log *bytes.Buffer) {
+		onSmallDevice(t, false, task.Config{}, func(w *world) {
 			c.run(w, w.rt.NewGroup())
-			times(2, func() { testdev.OK(w, w.rt.Close(w.ctx)) })
-			if s := log.String(); strings.Count(s, "WARN") != c.warnings || strings.Count(s, errKernel.Error()) != c.warnings {
-				w.Errorf("%s: logged %q", name, s)
+			if err := w.rt.Close(w.ctx); strings.Count(fmt.Sprint(err), errKernel.Error()) != c.returned || errors.Is(err, errKernel) != (err != nil) {
+				w.Errorf("%s: got %v", name, err)
 			}
 		})
 	}
+}
+
+func TestCloseCountsTheErrorsThatItDoesNotList(t *testing.T) {
+	onSmallDevice(t, false, task.Config{}, func(w *world) {
+		var all []*task.Handle
+		times(100, func() {
+			all = append(all, w.submit(task.Task{Host: func(*device.Call) error { return errKernel }}))
+			synctest.Wait()
+		})
+		for _, h := range all[:97] {
+			testdev.Is(w, "Err", h.Err(), errKernel)
+		}
+		w.says(fmt.Sprint(w.rt.Close(w.ctx)), "3 further tasks")
+	})
 }
 
 func times(n int, f func()) {
@@ -190,7 +181,7 @@ func times(n int, f func()) {
 }
 
 func TestATaskThatIsTooLargeSaysWhatItNeeds(t *testing.T) {
-	logged(t, false, task.Config{}, func(w *world, _ *bytes.Buffer) {
+	onSmallDevice(t, false, task.Config{}, func(w *world) {
 		x, y := register(w, make([]uint32, 256)), register(w, make([]uint32, 256))
 		_, err := w.rt.Submit(w.ctx, kernel("blend", 4, update(x), read(y), word(1)))
 		if _, ok := err.(*tracker.OutOfMemoryError); !ok { //nolint:errorlint // programs may assert it
@@ -233,7 +224,7 @@ func TestAnErrorNamesItsKernelOnce(t *testing.T) {
 }
 
 func TestDebugModeNamesTheKernelThatWritesToARead(t *testing.T) {
-	logged(t, true, task.Config{}, func(w *world, _ *bytes.Buffer) {
+	onSmallDevice(t, true, task.Config{}, func(w *world) {
 		x, y := register(w, make([]uint32, 4)), register(w, ramp[uint32](4, 1))
 		w.submit(kernel("blend", 4, read(x), read(y), word(1)))
 		w.wait()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
@@ -15,6 +16,7 @@ import (
 
 func (w *world) lost(b *tracker.Buffer[uint32]) {
 	w.Helper()
+	w.lossy = true
 	l, err := w.tr.Host().Acquire(w.ctx, b.Read(0, b.Len()))
 	l.Release()
 	testdev.Is(w, "reading a failed task's output", err, tracker.ErrLost)
@@ -128,28 +130,15 @@ func TestALostDeviceFailsItsTasksAndGetsNoMore(t *testing.T) {
 }
 
 func TestUnregisterUnderQueuedTasks(t *testing.T) {
-	w := simWorld(t, 1, task.Config{})
-	gate := w.stall(0, sim.Launch)
-	xs := make([]uint32, 32)
-	x, y := register(w, xs), register(w, make([]uint32, 32))
-	running := w.submit(kernel("set", 32, write(x), word(1)))
-	queued := w.submit(kernel("set", 32, write(y), word(1)))
-	after := kernel("set", 32, write(y), word(2))
-	after.After = []*task.Handle{w.submit(task.Task{After: []*task.Handle{running}})} // so that it is not launched ahead
-	orphan := w.submit(after)
-	w.eventually("both kernels", func() bool { return gate.Held() == 2 })
-	ended := make(chan error, 2)
-	go func() { ended <- x.Unregister(w.ctx) }()
-	go func() { ended <- y.Unregister(w.ctx) }()
-	w.eventually("the buffer ending", func() bool {
-		l, err := w.mems[0].Acquire(w.ctx, y.Read(0, 32).Try())
-		l.Release()
-		return errors.Is(err, tracker.ErrClosed)
+	behindASlowTask(t, func(w *world, x *tracker.Buffer[uint32], xs []uint32) {
+		ended := make(chan error)
+		go func() { ended <- x.Unregister(w.ctx) }()
+		synctest.Wait()
+		orphan := w.submit(kernel("set", 32, write(x), word(2)))
+		testdev.OK(w, <-ended)
+		testdev.Is(w, "a task on the ended buffer", orphan.Wait(w.ctx), tracker.ErrClosed)
+		equal(w, xs, []uint32{7, 8})
 	})
-	gate.Resume()
-	testdev.OK(t, errors.Join(<-ended, <-ended, running.Wait(w.ctx), queued.Wait(w.ctx)))
-	testdev.Is(t, "a task on the ended buffer", orphan.Wait(w.ctx), tracker.ErrClosed)
-	equal(w, xs, []uint32{1, 2})
 }
 
 func TestBuildErrorCarriesTheLog(t *testing.T) {

@@ -245,7 +245,7 @@ func (f *flight) endLeases() {
 			f.releaseAfterEvents(leases, i)
 		}
 	case f.results != nil:
-		leases.Abort()
+		hook.Open(f.queue.worker.rt.tracker).Fail(leases, cmp.Or(f.results...))
 	case n.copiesBack: // nothing follows it, so nothing waits for the lock meanwhile
 		if err := f.private.releaseAndCopyBack(n, leases); err != nil {
 			f.results = []error{fmt.Errorf("copying its outputs back: %w", err)}

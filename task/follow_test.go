@@ -86,6 +86,7 @@ func TestAFailureInASeriesLosesOnlyItsOwnRange(t *testing.T) {
 }
 
 func failInSeries(w *world, failing int) {
+	w.lossy = true
 	const tasks, part, parts = 150, 64, 7
 	x := w.blocks(1, 4*part*parts)[0]
 	step := func(i int, fails bool) task.Task {

@@ -2,9 +2,9 @@ package task
 
 import (
 	"cmp"
-	"math"
 	"math/bits"
 
+	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 )
 
@@ -64,7 +64,7 @@ func footprintOf(s region.Shape) footprint {
 }
 
 // wholeBuffer overlaps every shape.
-var wholeBuffer = footprintOf(region.Contiguous(region.Range{Hi: math.MaxInt64}))
+var wholeBuffer = footprintOf(hook.Whole)
 
 // add widens f to outline the shapes of o too.
 func (f *footprint) add(o *footprint) {

@@ -1,10 +1,7 @@
 package task
 
 import (
-	"math"
-
 	"github.com/residency/residency/internal/hook"
-	"github.com/residency/residency/region"
 )
 
 // The graph has a node for each unfinished task, and an edge to it from each task
@@ -24,9 +21,7 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	w.queued++
 	w.need += n.need
 	n.setStageLocked(placedStage)
-	if rt.watched != nil {
-		rt.watched[n] = struct{}{}
-	}
+	rt.listLocked(n)
 
 	for _, h := range after {
 		if h.node != nil {
@@ -39,8 +34,11 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	for i := range n.operands {
 		rt.findConflictsLocked(&n.operands[i])
 	}
-	if len(rt.acquiring) > 0 {
-		rt.followAcquiresLocked(n)
+	if len(rt.turns) > 0 {
+		rt.followTurnsLocked(n)
+	}
+	if rt.unwritten.anyLocked() {
+		rt.unwritten.inheritLocked(n)
 	}
 	if n.misses {
 		n.expectMissLocked()
@@ -76,17 +74,11 @@ func (n *node) followLocked(p *node, passesFailure bool) {
 		p.describeJoinLocked()
 		p.open = true
 	}
-	if p.successors = append(p.successors, edge{n, passesFailure}); n.acquires {
-		n.awaited[p] = struct{}{}
-	}
+	p.successors = append(p.successors, edge{n, passesFailure})
 	if n.predecessors++; p.open {
 		n.behind = append(n.behind, p)
 	}
 }
-
-// noBytes is the byte set of a buffer's empty operands, which all count as its readers. It
-// lies past the end of any buffer, so only a Last or an Unregister follows them.
-var noBytes = region.Contiguous(region.Range{Lo: 1 << 62, Hi: 1<<62 + 1})
 
 // findConflictsLocked gives op its byte set, and makes its task follow those that op
 // conflicts with. A Last conflicts with every task on its buffer.
@@ -95,13 +87,13 @@ func (rt *Runtime) findConflictsLocked(op *operand) {
 	n := op.node
 	if n.args[op.arg].last {
 		for _, r := range [...]role{writing, reading} {
-			q := search{shape: region.Contiguous(region.Range{Hi: math.MaxInt64}), footprint: &wholeBuffer, role: r, follower: n}
+			q := search{shape: hook.Whole, footprint: &wholeBuffer, role: r, follower: n}
 			q.followLocked(rt.byteSets.trees[op.buffer])
 		}
 	}
 	if op.shape.Empty() {
 		if op.buffer != plainSlices {
-			op.bytes = rt.byteSets.addLocked(&operand{buffer: op.buffer, shape: noBytes}, len(rt.workers)+1)
+			op.bytes = rt.byteSets.addLocked(&operand{buffer: op.buffer, shape: hook.NoBytes}, len(rt.workers)+1)
 		}
 		return
 	}
@@ -140,9 +132,7 @@ func (rt *Runtime) recordLocked(op *operand) {
 		return
 	}
 	switch {
-	case n.acquires:
-		rt.listAcquireLocked(op)
-	case op.writes && !op.shape.Empty():
+	case op.changesBytes():
 		if op.coversOthers {
 			root := rt.byteSets.trees[op.buffer]
 			root.forgetCoveredLocked(s, writing)

@@ -13,7 +13,8 @@ import (
 // and a cancellation of their own. They are ordered among all tasks as usual, but their
 // errors do not surface in Runtime.Wait. A group needs no release.
 type Group struct {
-	rt *Runtime // immutable
+	rt    *Runtime // immutable
+	tally *tally   // guarded by failures.mu
 
 	// Guarded by Runtime.mu.
 	unfinished map[*Handle]struct{}
@@ -54,7 +55,7 @@ func (g *Group) Wait(ctx context.Context) error {
 			return g.rt.waitErrorLocked(oldestLocked(g.nodesLocked), err)
 		}
 	}
-	return g.rt.uncollected.collectGroup(g.firstErr, g)
+	return g.rt.failures.collectAll(g.firstErr, g)
 }
 
 func (g *Group) nodesLocked(yield func(*node) bool) {

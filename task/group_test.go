@@ -11,6 +11,7 @@ import (
 
 func TestAGroupHasItsOwnWaitErrorAndCancellation(t *testing.T) {
 	machine{slowness: oneDevice}.run(t, func(w *world) {
+		w.lossy = true
 		data := w.blocks(4, 4)
 		long, short, broken := w.rt.NewGroup(), w.rt.NewGroup(), w.rt.NewGroup()
 		var handles []*task.Handle

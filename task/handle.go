@@ -83,7 +83,7 @@ func (h *Handle) Err() error {
 	case !h.valid():
 		return errorf(ErrInvalid, "handle is not from Submit")
 	case h.State() == Failed:
-		return h.runtime().uncollected.collect(h.err)
+		return h.runtime().failures.collect(h.err)
 	}
 	return nil
 }
@@ -110,7 +110,7 @@ func (h *Handle) Times() Times {
 }
 
 // Wait waits for the task to end, and returns its error. If ctx ends first it
-// returns ctx.Err(), and the task goes on; with tracker.Debug, the log says what held it up.
+// returns a *tracker.WaitError that says what held the task up, and the task goes on.
 func (h *Handle) Wait(ctx context.Context) error {
 	if h.State() >= Done {
 		return h.Err()
@@ -126,8 +126,7 @@ func (h *Handle) Wait(ctx context.Context) error {
 			h.done = make(chan struct{})
 		}
 		if err := rt.awaitLocked(ctx, h.done); err != nil {
-			rt.logWaitLocked(h.node, err)
-			return err
+			return rt.waitErrorLocked(h.node, err)
 		}
 	}
 	return h.Err()

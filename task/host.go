@@ -13,14 +13,14 @@ import (
 
 // This file runs a task's Host function.
 
-// overwritesOnHost reports whether n has a Write on the host. Acquiring one gives up the
-// bytes that only a device has, so from then on n cannot be cancelled.
+// overwritesOnHost reports whether n has a Write on the host. Under its lease a device may
+// evict those bytes with no write-back, so from then on n cannot be cancelled.
 func (n *node) overwritesOnHost() bool {
 	return n.host != nil && slices.ContainsFunc(n.operands, func(op operand) bool { return op.buffer != plainSlices && !op.reads })
 }
 
 // checkStrides returns the error that a Stride of n would give in its turn. On the host that
-// would be too late, as a Write has by then given up the bytes that only a device has.
+// would be too late, as overwritesOnHost explains.
 func (n *node) checkStrides(t *tracker.Tracker) error {
 	for i := range n.args {
 		a := &n.args[i]
@@ -39,9 +39,9 @@ func (r *runner) runOnHost(n *node, leases tracker.Leases) error {
 		return err
 	}
 	r.ran = true
-	switch err := r.worker.callInTurn(n.host, c); {
+	switch err := r.worker.callWithinLimit(n, c); {
 	case err != nil:
-		leases.Abort()
+		hook.Open(n.worker.rt.tracker).Fail(leases, err)
 		return err
 	case n.copiesBack:
 		return r.private.releaseAndCopyBack(n, leases)
@@ -74,19 +74,22 @@ func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
 	return c, nil
 }
 
-// callInTurn keeps the calls under way within Config.Queues. The number of runners does not,
+// callWithinLimit keeps the calls under way within Config.Queues. The number of runners does not,
 // since a task that has waited for its leases has a goroutine of its own.
-func (w *worker) callInTurn(f func(*device.Call) error, c *device.Call) error {
+func (w *worker) callWithinLimit(n *node, c *device.Call) error {
 	w.calls <- struct{}{}
 	defer func() { <-w.calls }()
-	return callSafely(f, c)
+	return callSafely(func() error {
+		defer w.rt.hostFuncs().callers.enter(n.seq)()
+		return n.host(c)
+	})
 }
 
 var errGoexit = errors.New("the function ended its goroutine")
 
 // callSafely turns a panic of f into an error. It uses a goroutine of its own, so that a
 // call of runtime.Goexit, as by testing.T.Fatal, does not end a runner.
-func callSafely(f func(*device.Call) error, c *device.Call) error {
+func callSafely(f func() error) error {
 	result := make(chan error)
 	go func() {
 		err := errGoexit
@@ -100,7 +103,7 @@ func callSafely(f func(*device.Call) error, c *device.Call) error {
 			}
 			result <- err
 		}()
-		err = f(c)
+		err = f()
 	}()
 	return <-result
 }

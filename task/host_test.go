@@ -1,18 +1,15 @@
 package task_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
-	"log/slog"
 	"math"
 	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
@@ -256,36 +253,5 @@ func TestBadTasksOfTheNewKindsAreRefused(t *testing.T) {
 	} {
 		_, err := w.rt.Submit(w.ctx, c.task)
 		testdev.Is(t, name, err, c.want)
-	}
-}
-
-func TestDebugModeLogsALeaseThatOvertakesATask(t *testing.T) {
-	var log bytes.Buffer
-	tr := tracker.New(tracker.Debug(), tracker.Logger(slog.New(slog.NewTextHandler(&log, nil))))
-	w := newWorldOn(t, tr, sims(1), task.Config{})
-	x, y := register(w, make([]uint32, 64)), register(w, make([]uint32, 32))
-	gate := w.stall(0, sim.Launch)
-	first := w.submit(kernel("set", 32, task.Out(make([]uint32, 32)), word(1)))
-	queued := kernel("blend", 32, task.Data(x.ReadWrite(0, 32)), read(y), word(1))
-	queued.After = []*task.Handle{first}
-	w.submit(queued)
-	<-gate.Reached()
-	w.lease(tr.Host(), x.ReadWrite(32, 64)).Release()
-	w.lease(tr.Host(), y.Read(0, 32)).Release()
-	if log.Len() > 0 {
-		t.Fatalf("leases that conflict with no task: %s", &log)
-	}
-	for _, a := range []tracker.Access{x.Read(31, 33), y.ReadWrite(0, 1)} {
-		w.lease(tr.Host(), a).Release()
-		if s := log.String(); strings.Count(s, "overtakes") != 1 || !strings.Contains(s, "blend") || !strings.Contains(s, "host_test.go") {
-			t.Errorf("got %q", s)
-		}
-		log.Reset()
-	}
-	w.submit(queued)
-	gate.Resume()
-	testdev.Must(w.rt.Acquire(w.ctx, tr.Host(), x.Read(0, 32)))(t).Release()
-	if w.wait(); log.Len() > 0 {
-		t.Errorf("the runtime's own leases: %s", &log)
 	}
 }

@@ -2,6 +2,7 @@ package task_test
 
 import (
 	"testing"
+	"testing/synctest"
 
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
@@ -9,30 +10,16 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-func TestLastOfABufferUnregisteredAfterTheKernel(t *testing.T) {
-	w := simWorld(t, 1, task.Config{})
-	gate := w.stall(0, sim.Download)
-	in, out := register(w, ramp[uint32](32, 1)), make([]uint32, 32)
-	h := w.submit(kernel("blend", 32, task.Out(out), task.Last(in.Read(0, 32)), word(0)))
-	<-gate.Reached()
-	ended := make(chan error)
-	go func() { ended <- in.Unregister(w.ctx) }()
-	w.eventually("the buffer ending", func() bool { _, err := in.Where(0, 1); return err != nil })
-	gate.Resume()
-	testdev.OK(t, <-ended)
-	testdev.OK(t, h.Wait(w.ctx))
-	equal(w, out, ramp[uint32](32, 1))
-}
-
-func TestLastOfABufferUnregisteredBeforeItsTurn(t *testing.T) {
-	w := simWorld(t, 1, task.Config{})
-	gate := w.stall(0, sim.Launch)
-	x := register(w, make([]uint32, 32))
-	before := w.submit(kernel("set", 32, task.Out(make([]uint32, 32)), word(0)))
-	w.submit(task.Task{Args: []task.Arg{task.Last(x.Read(0, 32))}, After: []*task.Handle{before}})
-	testdev.OK(t, x.Unregister(w.ctx))
-	gate.Resume()
-	w.wait()
+func TestUnregisterFollowsALast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := simWorld(t, 1, task.Config{})
+		in, out := register(w, ramp[uint32](32, 1)), make([]uint32, 32)
+		w.submit(w.late(kernel("blend", 32, task.Out(out), task.Last(in.Read(0, 32)), word(0))))
+		w.submit(w.late(task.Task{Args: []task.Arg{task.Last(in.Read(0, 0))}}))
+		testdev.OK(t, in.Unregister(w.ctx))
+		equal(w, out, ramp[uint32](32, 1))
+		w.wait()
+	})
 }
 
 func TestAFailedDownloadNeverLeavesAFailedTasksResults(t *testing.T) {

@@ -181,7 +181,7 @@ func (r *runner) launch(n *node, leases tracker.Leases, err error) {
 		err = r.startFlight(n, leases)
 	}
 	if err == nil {
-		if r.worker.rt.debugging() {
+		if r.worker.rt.debugging {
 			r.flight.nameLeases(leases)
 		}
 		err = r.enqueueFlight(leases)

@@ -83,7 +83,7 @@ func (rt *Runtime) placeAgainLocked(n *node, how refusal) *placement {
 		}
 		o, err := rt.askPolicyLocked(among, rt.choiceLocked(n, among, true, rt.now()))
 		if err != nil {
-			rt.failLocked(n, err)
+			rt.blameLocked(n, err)
 			return nil
 		}
 		return o

@@ -37,7 +37,6 @@ type nodeCore struct {
 	call       func(context.Context) error // in place of leases and a kernel: an Unregister or a Discard
 	launches   bool                        // it puts a kernel or a copy on a device's queue
 	copies     bool                        // it is from Copy
-	acquires   bool                        // it is a Runtime.Acquire
 	combines   bool                        // it combines the partial results of its partner
 	hasPrivate bool                        // it has a private buffer
 	copiesBack bool                        // one of those goes back to the host
@@ -56,6 +55,7 @@ type nodeCore struct {
 	alone    bool          // it is launched only once its predecessors have ended and its bytes are in place
 
 	// Guarded by Runtime.mu.
+	listing
 	phase        phase
 	stage        stage
 	settled      bool    // all that it follows has been launched, and the policy has had its say
@@ -91,8 +91,6 @@ type nodeWork struct {
 	marks      [nearStage + 1]time.Duration // worker.added as it entered each stage
 	seriesWalk uint64                       // the last walk that gathered a series with a predecessor of it
 	inSeries   int                          // its edges from that series
-	turn       chan struct{}                // of an Acquire; closed when it may take its leases
-	awaited    map[*node]struct{}           // of an Acquire: its predecessors
 	partnerErr error                        // of a combiner: the failure of the kernel
 	prefetched bool                         // a runner has planned to prefetch its inputs
 }
@@ -195,7 +193,7 @@ func (n *node) operandOf(arg int64) int {
 
 // onlyFetches reports whether n does nothing with its leases.
 func (n *node) onlyFetches() bool {
-	return !n.launches && n.host == nil && n.call == nil && !n.acquires
+	return !n.launches && n.host == nil && n.call == nil
 }
 
 func (n *node) unregisters() bool { return n.call != nil && n.hasLast }
@@ -217,8 +215,6 @@ func (n *node) nameOn(w *worker) string {
 		return "unregister"
 	case n.call != nil:
 		return "discard"
-	case n.acquires:
-		return "acquire"
 	}
 	return fmt.Sprintf("transfer to %v", w.memory)
 }

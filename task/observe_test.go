@@ -14,6 +14,7 @@ import (
 func TestObserversSeeEachKernelOnce(t *testing.T) {
 	const chain = 100
 	w := simWorld(t, 2, task.Config{})
+	w.lossy = true
 	var mu sync.Mutex // guards seen and brief
 	var seen []hook.Record
 	brief := 0

@@ -25,9 +25,6 @@ type placement struct {
 // listPlacements fills n.placements. It returns why the first worker that suits the
 // task cannot run it, or nil if all such workers can.
 func (rt *Runtime) listPlacements(t *Task, n *node) (reason error) {
-	if n.acquires {
-		return rt.placeAcquire(n, t.On[0])
-	}
 	for _, w := range rt.workers {
 		if !w.suits(t, n) {
 			continue
@@ -111,7 +108,7 @@ func (w *worker) addPlacement(n *node, k Kernel) error {
 func (w *worker) describe(n *node, op *operand) (need, resident int64, err error) {
 	a := &n.args[op.arg]
 	switch {
-	case a.kind == dataArg && op.noLease: // an Unregister has no access
+	case a.kind == dataArg && op.noLease: // an Unregister, whose buffer may be ending
 		return 0, 0, nil
 	case a.kind.private() && w.device == nil:
 		return 0, 0, nil

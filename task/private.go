@@ -88,7 +88,7 @@ func (bs privateBuffers) releaseAndCopyBack(n *node, leases tracker.Leases) erro
 		leases.Release() // the tracker's Close is waiting for them, and may yet fail
 		err = hook.Open(host).OutlastTeardowns(ctx, nil, func() error { return bs.copyBack(ctx, host) })
 	default:
-		leases.Abort()
+		hook.Open(n.worker.rt.tracker).Fail(leases, err)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/native"
+	"github.com/residency/residency/tracker"
 )
 
 // A Program is a set of kernels, in one form or more. A runtime builds it once for each
@@ -132,7 +133,7 @@ func (b *build) awaitKernel(ctx context.Context, name string) (*builtKernel, err
 	select {
 	case <-b.done:
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, &tracker.WaitError{For: "the program to be built", Err: ctx.Err()}
 	}
 	if b.err != nil {
 		return nil, b.err

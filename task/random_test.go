@@ -100,6 +100,7 @@ type step struct {
 }
 
 func newGraph(w *world, seed uint64, faults bool) *graph {
+	w.lossy = faults
 	g := &graph{world: w, rng: rand.New(rand.NewPCG(seed, 1)), faults: faults, group: w.rt.NewGroup(), plain: ramp[uint32](graphLength, 9)}
 	for i := range graphBuffers {
 		g.bufs, g.values = append(g.bufs, register(w, ramp[uint32](graphLength, i))), append(g.values, ramp[uint32](graphLength, i)...)

@@ -23,7 +23,7 @@ func (rt *Runtime) placeLateLocked(n *node, at instant) {
 	if among := rt.describeAgainLocked(n, func(*placement) bool { return true }); len(among) > 0 {
 		o, err := rt.askPolicyLocked(among, rt.choiceLocked(n, among, false, at))
 		if err != nil {
-			rt.failLocked(n, err)
+			rt.blameLocked(n, err)
 			return
 		}
 		if o.worker == n.worker {

@@ -35,18 +35,17 @@ const (
 // A Runtime places, orders and runs tasks.
 type Runtime struct {
 	// Immutable.
-	tracker      *tracker.Tracker
-	config       Config
-	rebalancer   Rebalancer // the policy, if it is one
-	workers      []*worker  // the devices, then the two of the host
-	epoch        time.Time
-	stopWatching func() // nil outside debug mode
-	stopWarning  func() // of unfinished tasks, as the tracker closes
+	tracker    *tracker.Tracker
+	config     Config
+	rebalancer Rebalancer // the policy, if it is one
+	workers    []*worker  // the devices, then the two of the host
+	epoch      time.Time
+	debugging  bool
+	unschedule func()         // makes the tracker forget the runtime
+	port                      // offers observers
+	observers  hook.Observers // of kernels; it has its own lock
 
-	port                     // offers observers
-	observers hook.Observers // of kernels; it has its own lock
-
-	uncollected uncollected // it has its own lock
+	failures failures // it has its own lock
 
 	landings atomic.Uint64 // counts the flights that have landed; added to under mu
 
@@ -60,15 +59,16 @@ type Runtime struct {
 	seq        int64 // of the latest task
 	tasks      int   // tasks in the graph
 	byteSets   byteSetTable
-	acquiring  map[tracker.ID][]*operand // of the calls of Acquire that are in the graph
-	reducing   []*Handle                 // the latest tasks with large partial results, oldest first
+	unfinished unfinishedTasks
+	turns      byBuffer[*claim] // of the calls that later tasks have to follow
+	unwritten  unwrittenBytes
+	reducing   []*Handle // the latest tasks with large partial results, oldest first
 	link       linkEstimate
 	timings    map[timingKey]*timing
 	lastKey    timingKey
-	lastTiming *timing            // of lastKey
-	watched    map[*node]struct{} // in debug mode, the tasks in the graph
-	heldUp     map[*node]error    // see holdUp
-	walks      uint64             // over nodes, which each marks in node.visit
+	lastTiming *timing         // of lastKey
+	heldUp     map[*node]error // see holdUp
+	walks      uint64          // over nodes, which each marks in node.visit
 	reuse      reuse
 	maySubmit  signal.Signal // fires when a submitter may go on
 	graphWaits []*graphWait
@@ -112,14 +112,15 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	}
 	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), timings: map[timingKey]*timing{}, stopped: make(chan struct{})}
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
-	rt.heldUp, rt.stopWarning = map[*node]error{}, hook.Open(t).WatchClose(rt.warnOfUnfinished)
-	rt.watchLeases()
+	rt.heldUp, rt.debugging, rt.unwritten.rt = map[*node]error{}, hook.Open(t).Debugging(), rt
+	rt.unschedule = func() {}
 	hook.Offer(&rt.port, &rt.observers)
 	for _, m := range append(t.Memories(), t.Host(), t.Host()) {
 		if err := rt.addWorker(m); err != nil {
 			return nil, errors.Join(err, rt.Close(context.Background()))
 		}
 	}
+	rt.unschedule = hook.Open(t).Schedule(scheduler{rt})
 	return rt, nil
 }
 
@@ -143,7 +144,7 @@ func (rt *Runtime) devices() []*worker { return rt.workers[:len(rt.workers)-2] }
 
 // Wait waits for the tasks that were submitted before it. It returns the first
 // error, since the last Wait, of any task that is in no Group. If ctx ends first it
-// returns ctx.Err(), and the tasks go on; with tracker.Debug, the log says what held them up.
+// returns a *tracker.WaitError that says what held them up, and the tasks go on.
 func (rt *Runtime) Wait(ctx context.Context) error {
 	if err := rt.check(ctx); err != nil {
 		return err
@@ -155,7 +156,7 @@ func (rt *Runtime) Wait(ctx context.Context) error {
 	}
 	err := rt.firstErr
 	rt.firstErr = nil
-	return rt.uncollected.collectGroup(err, nil)
+	return rt.failures.collectAll(err, nil)
 }
 
 // awaitTasksLocked waits for the tasks now in the graph. It unlocks rt.mu meanwhile.
@@ -169,9 +170,9 @@ func (rt *Runtime) awaitTasksLocked(ctx context.Context) error {
 	err := rt.awaitLocked(ctx, b.done)
 	rt.graphWaits = slices.DeleteFunc(rt.graphWaits, func(o *graphWait) bool { return o == b })
 	if err != nil {
-		rt.logWaitLocked(nil, err)
+		return rt.waitErrorLocked(rt.unfinished.oldest, err)
 	}
-	return err
+	return nil
 }
 
 // awaitLocked waits for c with rt.mu unlocked.
@@ -191,8 +192,8 @@ func (rt *Runtime) awaitLocked(ctx context.Context, c <-chan struct{}) error {
 func (rt *Runtime) awaitLimitLocked(ctx context.Context, n *node) error {
 	rt.assertLocked()
 	for {
-		if rt.closed || rt.closing > 0 {
-			return errorf(ErrClosed, "runtime")
+		if err := rt.openErrLocked(); err != nil {
+			return err
 		}
 		if n.group != nil && n.group.canceled {
 			return errorf(ErrCanceled, "group")
@@ -201,17 +202,26 @@ func (rt *Runtime) awaitLimitLocked(ctx context.Context, n *node) error {
 			return nil
 		}
 		if err := rt.maySubmit.Wait(ctx, &rt.mu); err != nil {
-			rt.logWaitLocked(nil, err)
-			return err
+			return rt.waitErrorLocked(rt.unfinished.oldest, err)
 		}
 	}
 }
 
+// openErrLocked returns ErrClosed if rt is closed or closing.
+func (rt *Runtime) openErrLocked() error {
+	if rt.closed || rt.closing > 0 {
+		return errorf(ErrClosed, "runtime")
+	}
+	return nil
+}
+
 // Close waits for all tasks, then releases the runtime's queues and programs and
 // leaves no goroutine. Meanwhile Submit gives ErrClosed. If ctx ends while tasks
-// remain, the runtime stays usable and the call can be repeated. The errors of
-// tasks are left to Wait; the first few that no call has returned go to the
-// tracker's Logger. The tracker stays open.
+// remain, it returns a *tracker.WaitError, the runtime stays usable, and the call can be repeated.
+// The tracker stays open.
+//
+// Once the runtime has closed, Close returns the errors of tasks that no call has returned. It
+// leaves out cancellations, and the errors of tasks that failed only because another did.
 func (rt *Runtime) Close(ctx context.Context) error {
 	if err := rt.check(ctx); err != nil {
 		return err
@@ -226,6 +236,9 @@ func (rt *Runtime) Close(ctx context.Context) error {
 	}
 	if !rt.closed {
 		rt.closed = true
+		for _, o := range rt.unwritten.allLocked() {
+			rt.unwritten.forgetLocked(o)
+		}
 		for _, w := range rt.workers {
 			w.closeLocked()
 		}
@@ -235,19 +248,15 @@ func (rt *Runtime) Close(ctx context.Context) error {
 		return nil
 	}
 	if err := rt.awaitLocked(ctx, rt.stopped); err != nil {
-		return err
+		return &tracker.WaitError{For: "the runtime's builds and queues to end", Err: err}
 	}
 	rt.released = true
-	return rt.stopErr
+	return errors.Join(rt.failures.report(), rt.stopErr)
 }
 
 func (rt *Runtime) stop() {
 	defer close(rt.stopped)
-	rt.stopWarning()
-	rt.warnOfUncollected()
-	if rt.stopWatching != nil {
-		rt.stopWatching()
-	}
+	rt.unschedule()
 	rt.goroutines.Wait()
 	for _, w := range rt.workers {
 		rt.stopErr = errors.Join(rt.stopErr, w.release())

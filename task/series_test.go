@@ -74,6 +74,7 @@ func TestAFailureUnderASharedLeaseLosesOnlyItsOwnRange(t *testing.T) {
 			machine{slowness: oneDevice}.run(t, func(w *world) {
 				x := w.blocks(1, 4*windowLen*(tasks+2))[0]
 				w.submit(task.Task{Args: []task.Arg{read(x)}})
+				w.lossy = true
 				relay(w, x, tasks, failing, nil)
 				testdev.Is(w, "Wait", w.rt.Wait(w.ctx), errKernel)
 				for i := range tasks {

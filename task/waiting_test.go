@@ -2,10 +2,11 @@ package task_test
 
 import (
 	"context"
-	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
@@ -78,19 +79,23 @@ func TestWaitingTasksSurviveATeardownThatTimesOut(t *testing.T) {
 	}
 }
 
-// closing starts a Close of the tracker, which a lease holds up, and returns a
-// function that makes it give up.
-func (w *world) closing() (giveUp func()) {
-	x := register(w, make([]uint32, 1))
-	l := w.lease(w.tr.Host(), x.Read(0, 1))
+// closeAhead calls the tracker's Close, in a bubble, behind a task that holds it up. So it does not
+// follow the tasks that are submitted next. It returns a function that lets it begin, after which a
+// lease holds it up, and one that makes it give up.
+func (w *world) closeAhead() (begin, giveUp func()) {
+	l, first := w.lease(w.tr.Host(), register(w, make([]uint32, 1)).Read(0, 1)), make(chan struct{})
+	w.submit(task.Task{Host: func(*device.Call) error { <-first; return nil }})
 	ctx, cancel := context.WithCancel(w.ctx)
 	ended := make(chan error)
 	go func() { ended <- w.tr.Close(ctx) }()
-	w.eventually("the tracker closing", func() bool {
-		_, err := x.Where(0, 1)
-		return errors.Is(err, tracker.ErrClosed)
-	})
-	return func() {
+	synctest.Wait()
+	begin = func() {
+		close(first)
+		synctest.Wait()
+		_, err := tracker.Register(w.tr, []byte{1})
+		testdev.Is(w, "Register", err, tracker.ErrClosed)
+	}
+	return begin, func() {
 		cancel()
 		testdev.Is(w, "Close", <-ended, context.Canceled)
 		l.Release()
@@ -98,32 +103,39 @@ func (w *world) closing() (giveUp func()) {
 }
 
 func TestEveryStepOfATaskOutlastsATeardown(t *testing.T) {
-	w := simWorld(t, 1, task.Config{})
-	gate := w.stall(0, sim.Launch)
-	x, first, second := register(w, ramp[uint32](32, 1)), make([]uint32, 32), make([]uint32, 32)
-	copiesBack := w.submit(kernel("blend", 32, task.Out(first), task.Last(x.Read(0, 32)), word(0)))
-	y := register(w, make([]uint32, 32))
-	other := w.submit(kernel("set", 32, write(y), word(3)))
-	copiesIn := w.submit(kernel("blend", 32, task.Out(second), task.Last(y.Read(0, 32)), word(0)))
-	w.eventually("both kernels", func() bool { return gate.Held() == 2 })
-	giveUp := w.closing()
-	gate.Resume()
-	testdev.OK(t, other.Wait(w.ctx))
-	testdev.Is(t, "during the Close", copiesIn.Wait(w.briefly()), context.DeadlineExceeded)
-	testdev.Is(t, "during the Close", copiesBack.Wait(w.briefly()), context.DeadlineExceeded)
-	giveUp()
-	w.wait()
-	equal(w, first, ramp[uint32](32, 1))
-	equal(w, second, []uint32{3, 4})
-	w.nothingResident()
+	synctest.Test(t, func(t *testing.T) {
+		w := simWorld(t, 1, task.Config{})
+		begin, giveUp := w.closeAhead()
+		gate := w.stall(0, sim.Launch)
+		x, first, second := register(w, ramp[uint32](32, 1)), make([]uint32, 32), make([]uint32, 32)
+		copiesBack := w.submit(kernel("blend", 32, task.Out(first), task.Last(x.Read(0, 32)), word(0)))
+		y := register(w, make([]uint32, 32))
+		other := w.submit(kernel("set", 32, write(y), word(3)))
+		copiesIn := w.submit(kernel("blend", 32, task.Out(second), task.Last(y.Read(0, 32)), word(0)))
+		w.eventually("both kernels", func() bool { return gate.Held() == 2 })
+		begin()
+		gate.Resume()
+		testdev.OK(t, other.Wait(w.ctx))
+		testdev.Is(t, "during the Close", copiesIn.Wait(w.briefly()), context.DeadlineExceeded)
+		testdev.Is(t, "during the Close", copiesBack.Wait(w.briefly()), context.DeadlineExceeded)
+		giveUp()
+		w.wait()
+		equal(w, first, ramp[uint32](32, 1))
+		equal(w, second, []uint32{3, 4})
+		w.nothingResident()
+	})
 }
 
 func TestCancelEndsAWaitForATeardown(t *testing.T) {
-	w := simWorld(t, 1, task.Config{})
-	x := register(w, make([]uint32, 32))
-	w.lease(w.tr.Host(), x.Read(0, 32))
-	h := w.submit(kernel("set", 32, write(x), word(5)))
-	defer w.closing()()
-	h.Cancel()
-	testdev.Is(t, "Wait", w.rt.Wait(w.ctx), task.ErrCanceled)
+	synctest.Test(t, func(t *testing.T) {
+		w := simWorld(t, 1, task.Config{})
+		begin, giveUp := w.closeAhead()
+		x := register(w, make([]uint32, 32))
+		w.lease(w.tr.Host(), x.Read(0, 32))
+		h := w.submit(kernel("set", 32, write(x), word(5)))
+		begin()
+		defer giveUp()
+		h.Cancel()
+		testdev.Is(t, "Wait", w.rt.Wait(w.ctx), task.ErrCanceled)
+	})
 }

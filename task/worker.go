@@ -22,6 +22,7 @@ type worker struct {
 	queues []*queue
 	calls  chan struct{} // has an element for each function that is running on the host
 
+	callers hostCallers  // it has its own lock
 	leasing atomic.Int32 // runners and flights that hold leases, or are taking them without waiting
 
 	// Guarded by Runtime.mu.

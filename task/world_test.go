@@ -2,6 +2,7 @@ package task_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -24,6 +25,8 @@ type world struct {
 	tr   *tracker.Tracker
 	rt   *task.Runtime
 	mems []*tracker.Memory
+
+	lossy bool // a task has failed on purpose, so Close may report its outputs
 }
 
 func newWorld(t *testing.T, devices []device.Device, c task.Config, opts ...tracker.MemoryOption) *world {
@@ -40,7 +43,9 @@ func newWorldOn(t *testing.T, tr *tracker.Tracker, devices []device.Device, c ta
 	t.Cleanup(func() {
 		defer cancel()
 		testdev.OK(t, w.rt.Close(ctx))
-		testdev.OK(t, w.tr.Close(ctx))
+		if err := w.tr.Close(ctx); !w.lossy || !errors.Is(err, tracker.ErrLost) {
+			testdev.OK(t, err)
+		}
 		for _, d := range devices {
 			if s, ok := d.(*sim.Device); ok {
 				if c := s.Counters(); len(s.Violations()) > 0 || c.Allocated != 0 || c.Queues != 0 {

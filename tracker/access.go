@@ -38,6 +38,7 @@ const (
 	unaligned
 	packed
 	viewed
+	scheduled // it belongs to a task, or its call has had its turn among the tasks
 
 	modeBits    = reads | writes
 	layoutBits  = unaligned | packed | viewed // these tell grants of the same elements apart
@@ -77,7 +78,7 @@ func (a Access) Packed() Access {
 }
 
 // Try makes the acquire, and any set that a is in, fail rather than wait for a
-// lease to end: with ErrBusy for a conflict, and with ErrOutOfMemory for room.
+// task or a lease to end: with ErrBusy for a conflict, and with ErrOutOfMemory for room.
 // It still waits for copies and events.
 func (a Access) Try() Access {
 	a.flags |= try
@@ -87,7 +88,7 @@ func (a Access) Try() Access {
 // Async makes the acquire return without waiting for copies or for the events
 // of earlier leases. Whatever uses the bytes must wait for Lease.Events: until
 // then, the lease's memory may still hold what is being evicted for it. The acquire
-// still waits for leases to be released, if they conflict or take the room. It waits
+// still waits for tasks that conflict, and for leases that conflict or take the room. It waits
 // for an eviction only if no one victim's memory can take its bytes.
 //
 // The events can be those of earlier commands on the same device, readers

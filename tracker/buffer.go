@@ -32,7 +32,11 @@ type buffer struct {
 	st   atomic.Pointer[state] // nil until first used; then set for good
 	base atomic.Pointer[byte]  // the host bytes; for an owned buffer, nil until needed
 
+	// queued counts the uses that runtimes have queued. A hit reads it, so it lies beside handle.
+	queued atomic.Int32
+
 	// Immutable.
+	bufferKind
 	t     *Tracker
 	id    ID
 	typ   reflect.Type
@@ -42,17 +46,21 @@ type buffer struct {
 }
 
 type bufferConfig struct {
+	bufferKind
 	bufferTraits
 	priority int // kept in the state, since few buffers have one
+}
+
+type bufferKind struct {
+	readOnly  bool
+	purgeable bool
+	owned     bool // it came from Allocate
+	onDisk    bool // its home is a file, or the spill file
 }
 
 type bufferTraits struct {
 	label     string
 	guardPort //nolint:unused // package hook calls its methods
-	readOnly  bool
-	purgeable bool
-	owned     bool // it came from Allocate
-	onDisk    bool // its home is a file, or the spill file
 }
 
 type guardPort = hook.Port[hook.Guard] //nolint:unused // it is embedded
@@ -152,7 +160,7 @@ func (t *Tracker) newBuffer(typ reflect.Type, n int, place func(*buffer) (disk.S
 			c = opt(c)
 		}
 	}
-	b.buf, b.bufferTraits = b, c.bufferTraits
+	b.buf, b.bufferKind, b.bufferTraits = b, c.bufferKind, c.bufferTraits
 	var store disk.Store
 	if place != nil {
 		var err error

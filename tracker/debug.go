@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/residency/residency/region"
 )
 
 // Debug makes the tracker look for misuse.
@@ -21,9 +19,7 @@ import (
 // does, after it has succeeded.
 //
 // A WaitError tells where the leases in its way were taken, and a teardown that has
-// to wait for a lease logs that. A lease that overtakes a queued task of package task,
-// with which it conflicts, is logged too, and so is the cause when a wait for tasks gives
-// only its context's error. With no Logger, the log is slog.Default.
+// to wait for a lease logs that. With no Logger, the log is slog.Default.
 //
 // It is slow: nothing is a hit, the host keeps a second copy of each buffer, and a
 // read lease on a device is downloaded twice, which Stats does not count.
@@ -38,27 +34,11 @@ type debugger struct {
 
 	mu sync.Mutex
 	// Guarded by mu.
-	leases   map[*record]struct{}
-	taken    uint64
-	runtimes []*overtakenFunc // copied on write
+	leases map[*record]struct{}
+	taken  uint64
 }
 
-type overtakenFunc = func(buffer uint64, bytes region.Shape, write bool) string
-
-func (h trackerHooks) WatchLeases(overtaken overtakenFunc) (stop func()) {
-	d := h.t.debug
-	if d == nil {
-		return nil
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.runtimes = append(slices.Clip(d.runtimes), &overtaken)
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.runtimes = slices.DeleteFunc(slices.Clone(d.runtimes), func(f *overtakenFunc) bool { return f == &overtaken })
-	}
-}
+func (h trackerHooks) Debugging() bool { return h.t.debug != nil }
 
 // A callStack is where a lease was taken.
 type callStack struct {
@@ -90,37 +70,15 @@ func (s callStack) String() string {
 	return b.String()
 }
 
-// byRuntime reports whether package task took the lease itself.
-func (s callStack) byRuntime() bool {
-	frames := runtime.CallersFrames(s.callers)
-	for {
-		if f, more := frames.Next(); !more || !strings.Contains(f.Function, "residency/tracker.") {
-			return strings.Contains(f.Function, "residency/task.")
-		}
-	}
-}
-
-// remember notes where a lease was taken, and logs a task that it overtakes. The caller
-// holds no lock.
+// remember notes where a lease was taken.
 func (d *debugger) remember(u *record) {
 	callers := make([]uintptr, 24)
 	callers = callers[:runtime.Callers(2, callers)]
 	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.taken++
 	u.taken = &callStack{order: d.taken, callers: callers}
 	d.leases[u] = struct{}{}
-	runtimes := d.runtimes
-	d.mu.Unlock()
-	if len(runtimes) == 0 || u.taken.byRuntime() {
-		return
-	}
-	b := u.g.replica.st.buf
-	for _, overtaken := range runtimes {
-		if task := (*overtaken)(uint64(b.id), u.g.shape, u.mode&writes != 0); task != "" {
-			b.t.log.Warn("a lease overtakes a task that it conflicts with; take it with Runtime.Acquire",
-				slog.String("task", task), slog.String("lease", u.describe()))
-		}
-	}
 }
 
 func (u *record) describe() string {

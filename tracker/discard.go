@@ -20,7 +20,7 @@ func (b *Buffer[T]) Discard(ctx context.Context, lo, hi int) error {
 
 func (b *buffer) discard(ctx context.Context, a Access) error {
 	var l [1]Lease
-	if err := b.t.lockRange(ctx, a, &l); err != nil || !l[0].hasBytes() {
+	if _, err := b.t.lockInTurn(ctx, a, &l); err != nil || !l[0].hasBytes() {
 		return err
 	}
 	st, shape := l[0].g.replica.st, l[0].g.shape

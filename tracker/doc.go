@@ -14,6 +14,9 @@
 // whoever waits while holding one may wait until the context ends. Take what is
 // needed together as one set, with [Memory.AcquireAll].
 //
+// A call that gives or changes a buffer's contents follows the conflicting tasks that a runtime
+// of package task was given before it.
+//
 // Between Register and [Buffer.Unregister], touch the slice only under a lease
 // from [Tracker.Host].
 //
@@ -33,6 +36,7 @@ package tracker
 //	member.mu
 //		Memory.mu, the pool's lock, queue.Room's lock, and a shared budget's locks
 //	registry.mu
+//	schedulers.mu
 //	Tracker.mu
 //
 // A function whose name ends in Locked needs state.mu, or its receiver's lock if that is

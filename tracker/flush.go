@@ -6,10 +6,10 @@ import (
 )
 
 // Flush brings the buffer's latest contents to its slice, or to its file, which it then syncs.
-// It waits for writers like a read, and evicts nothing. A buffer from Allocate needs no copy.
+// It waits for the tasks and leases that write it, and evicts nothing. A buffer from Allocate needs no copy.
 //
-// ErrLost means that it has saved all but some bytes whose loss nobody asked for. It passes over
-// bytes that were discarded, aborted or purged.
+// ErrLost means that it has saved all but some bytes whose loss nobody asked for, or that a
+// failed task never wrote. It passes over bytes that were discarded, aborted or purged.
 func (b *Buffer[T]) Flush(ctx context.Context) error {
 	if b == nil || b.buf == nil {
 		return fail(ErrInvalid, "nil buffer")
@@ -19,7 +19,8 @@ func (b *Buffer[T]) Flush(ctx context.Context) error {
 
 func (b *buffer) flush(ctx context.Context, all Access) error {
 	var l [1]Lease
-	if err := b.t.lockRange(ctx, all, &l); err != nil || !l[0].hasBytes() {
+	unwritten, err := b.t.lockInTurn(ctx, all, &l)
+	if err != nil || !l[0].hasBytes() {
 		return err
 	}
 	defer l[0].Cancel()
@@ -29,11 +30,10 @@ func (b *buffer) flush(ctx context.Context, all Access) error {
 	st := l[0].g.replica.st
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	var err error
 	if !b.owned {
 		if _, err = st.fetchLocked(ctx, &need{shape: st.home.shape, dst: &st.home, mode: reads, skipLost: true}); err == nil {
 			err = st.syncLocked()
 		}
 	}
-	return errors.Join(err, st.accidentLocked())
+	return errors.Join(err, st.accidentLocked(), unwritten)
 }

@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/residency/residency/tracker/internal/gate"
 	"github.com/residency/residency/tracker/internal/ledger"
@@ -14,17 +15,21 @@ import (
 var rules = [modeBits + 1]gate.Rule{reads: gate.Read.Rule(), writes: gate.Write.Rule(), reads | writes: gate.Write.Rule()}
 
 // Acquire returns a lease on the bytes of a, once they are in m. It waits for
-// conflicting leases, for room and for copies, as long as ctx lasts. After an
+// conflicting tasks that were submitted before it, for conflicting leases, for room and for
+// copies, as long as ctx lasts. Later tasks that conflict wait until the lease ends. After an
 // error, contents are as before.
 //
-// Repeating an acquire whose bytes are in place is a hit: it takes no lock,
-// calls no driver, ignores ctx, and allocates nothing unless the lease escapes.
+// It gives the error of a task that should have written what it reads, if that fails meanwhile,
+// or failed earlier and no call has returned its error yet.
+//
+// Repeating an acquire whose bytes are in place is a hit, unless the buffer has a queued task. A
+// hit takes no lock, calls no driver, ignores ctx, and allocates nothing unless the lease escapes.
 func (m *Memory) Acquire(ctx context.Context, a Access) (*Lease, error) {
 	return m.acquire(ctx, a, new(Lease)) // inlined, so the lease can live on the caller's stack
 }
 
 func (m *Memory) acquire(ctx context.Context, a Access, l *Lease) (*Lease, error) {
-	if g, r := a.latest(m), &rules[a.flags&modeBits]; g != nil && g.gate.Hit(r) {
+	if g, r := a.latest(m), &rules[a.flags&modeBits]; g != nil && !a.followsTasks() && g.gate.Hit(r) {
 		l.g, l.mode = g, r.Mode
 		return l, nil
 	}
@@ -36,7 +41,7 @@ func (a Access) latest(m *Memory) *grant {
 	if a.src == nil {
 		return nil
 	}
-	if g := a.src.last.Load(); g != nil && g.at == a.at && g.mem == m && g.layout == a.flags&^(modeBits|async|try) {
+	if g := a.src.last.Load(); g != nil && g.at == a.at && g.mem == m && g.layout == a.flags&^(modeBits|async|try|scheduled) {
 		return g
 	}
 	return nil
@@ -45,6 +50,9 @@ func (a Access) latest(m *Memory) *grant {
 func (m *Memory) acquireOther(ctx context.Context, a Access, l *Lease) (*Lease, error) {
 	if m == nil || m.t == nil || m.isDisk() {
 		return nil, m.check(ctx)
+	}
+	if mayFollowTasks(a) {
+		return m.acquireInTurn(ctx, a, l)
 	}
 	if g, r := m.t.lookup(m, a), &rules[a.flags&modeBits]; g != nil && g.enter(r, nil) {
 		l.g, l.mode = g, r.Mode
@@ -62,6 +70,16 @@ func (m *Memory) acquireOther(ctx context.Context, a Access, l *Lease) (*Lease, 
 	q.recycle()
 	l.g, l.mode, l.u = one[0].g, one[0].mode, one[0].u
 	return l, nil
+}
+
+func (m *Memory) acquireInTurn(ctx context.Context, a Access, l *Lease) (*Lease, error) {
+	turn, err := m.t.takeTurn(ctx, m, []Access{a}, false)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.end()
+	a.flags |= scheduled
+	return m.acquireOther(ctx, a, l)
 }
 
 // MaxSet is the largest number of accesses in one set.
@@ -96,6 +114,19 @@ func (t *Tracker) acquireAll(ctx context.Context, m *Memory, as []Access) (Lease
 	if len(as) > MaxSet {
 		return nil, fail(ErrRange, "a set of %d accesses is past the limit of %d", len(as), MaxSet)
 	}
+	if !slices.ContainsFunc(as, mayFollowTasks) {
+		return t.takeAll(ctx, m, as)
+	}
+	turn, err := t.takeTurn(ctx, m, as, false)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.end()
+	return t.takeAll(ctx, m, as)
+}
+
+// takeAll is acquireAll for a call that has no task left to follow.
+func (t *Tracker) takeAll(ctx context.Context, m *Memory, as []Access) (Leases, error) {
 	ls, store := newLeases(len(as))
 	if len(as) > 0 && t.hitAll(m, as, store) {
 		return ls, nil

@@ -204,7 +204,7 @@ func (st *state) keepHost(ctx context.Context, m *Memory, a Access) error {
 		return fail(ErrInvalid, "KeepHost for buffer %q, of which the host keeps no older bytes", b.name())
 	}
 	var l [1]Lease
-	if err := b.t.lockRange(ctx, a, &l); err != nil {
+	if _, err := b.t.lockInTurn(ctx, a, &l); err != nil {
 		return err
 	}
 	defer l[0].Cancel()

@@ -105,10 +105,21 @@ func (q *request) run(m *Memory, as []Access, out []Lease) (*request, error) {
 	return nil, err
 }
 
-// lockRange takes the range lock of a in l, and moves nothing.
+// lockRange takes the range lock of a in l, and moves nothing. It follows no task.
 func (t *Tracker) lockRange(ctx context.Context, a Access, l *[1]Lease) error {
 	_, err := t.request(ctx, a.src.buf.homeMemory(), []Access{a}, l[:], forLock)
 	return err
+}
+
+// lockInTurn is lockRange after the tasks that conflict with a. If a reads, it also returns the
+// bytes that failed tasks never wrote.
+func (t *Tracker) lockInTurn(ctx context.Context, a Access, l *[1]Lease) (unwritten, err error) {
+	turn, err := t.takeTurn(ctx, t.host, []Access{a}, true)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.end()
+	return turn.unwritten, t.lockRange(ctx, a, l)
 }
 
 // refReplica returns a replica in m for the bytes of a, which stays until unref is called.

@@ -33,8 +33,9 @@ type record struct {
 	done     device.Event   // from ReleaseAfter
 	taken    *callStack     // in debug mode
 	snapshot *uint64        // likewise: the digest of a device read; its job may set it later
+	loss     *validity.Loss // of an abort that nobody asked for
 	ending   ending
-	reported bool   // a task's error tells of its failure, so a loss is no accident
+	ofTasks  bool   // a runtime ended it, so done may be a hook.PartialWrite
 	place    uint16 // among the parts of its request
 
 	// Guarded by st.mu.
@@ -188,12 +189,12 @@ func (st *state) applyLocked(u *record, o outcome) {
 	switch {
 	case !u.writes() || u.ending == delegated:
 	case u.ending == abort:
-		st.setLocked(g.shape, aborted)
+		st.setLocked(g.shape, validity.Lost[*replica](cmp.Or(u.loss, aborted.Loss())))
 	case u.ending == discard:
 		st.setLocked(g.shape, discarded)
 	case u.skipped(o):
 	case o.ready != nil || o.done != nil:
-		st.setLocked(g.shape, u.failedWrite(cmp.Or(o.done, o.ready)))
+		st.setLocked(g.shape, validity.Lost[*replica](writeFailure(cmp.Or(o.done, o.ready))))
 	case gone != nil:
 		st.setLocked(g.shape, validity.Lost[*replica](gone))
 		g.mem.noteDropped(st.buf, &LostError{st.buf.name(), g.shape.Bounds(), gone.Cause})
@@ -210,7 +211,7 @@ func (st *state) applyLocked(u *record, o outcome) {
 		})
 	}
 	for _, bytes := range spoiled {
-		st.setLocked(region.Contiguous(bytes), u.failedWrite(cause))
+		st.setLocked(region.Contiguous(bytes), validity.Lost[*replica](writeFailure(cause)))
 	}
 	st.reopenLocked(g)
 	st.leaseEndedLocked(g)
@@ -218,7 +219,7 @@ func (st *state) applyLocked(u *record, o outcome) {
 
 // spoiled returns the bytes that u loses if those may not be all, and otherwise nil.
 func (u *record) spoiled(o outcome) []region.Range {
-	if o.done == nil || o.ready != nil || !u.reported {
+	if o.done == nil || o.ready != nil || !u.ofTasks {
 		return nil
 	}
 	if partial, ok := u.done.(hook.PartialWrite); ok {
@@ -227,6 +228,6 @@ func (u *record) spoiled(o outcome) []region.Range {
 	return nil
 }
 
-func (u *record) failedWrite(cause error) validSet {
-	return lost(fmt.Errorf("a write failed: %w", cause), !u.reported)
+func writeFailure(cause error) *validity.Loss {
+	return &validity.Loss{Cause: fmt.Errorf("a write failed: %w", cause), Accident: true}
 }

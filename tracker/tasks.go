@@ -75,7 +75,7 @@ func (b *buffer) purgedIn(m *Memory) bool {
 	return b.purgeable && (m.isDevice() || b.owned && b.onDisk && m.isHost())
 }
 
-func (h trackerHooks) Resolve(ref any) (uint64, region.Shape, func(context.Context) error, error) {
+func (h trackerHooks) Resolve(ref, access any) (uint64, region.Shape, func(context.Context) error, error) {
 	r, ok := ref.(Ref)
 	if !ok {
 		return 0, region.Shape{}, nil, fail(ErrInvalid, "nil buffer")
@@ -87,13 +87,47 @@ func (h trackerHooks) Resolve(ref any) (uint64, region.Shape, func(context.Conte
 	if _, ok := h.t.buffers.byID.Load(b.id); !ok {
 		return 0, region.Shape{}, nil, b.closed()
 	}
-	return uint64(b.id), region.Contiguous(b.all()), b.unregister, nil
+	all := Access{src: &b.handle, at: elements{0, b.count}, flags: writes | scheduled}
+	*access.(*Access) = all
+	return uint64(b.id), region.Contiguous(b.all()), func(ctx context.Context) error {
+		if b.owned && b.st.Load() != nil {
+			_ = b.discard(ctx, all) // a temporary's loss is no news; unregister meets any other error again
+		}
+		return b.unregister(ctx)
+	}, nil
 }
 
 func (trackerHooks) Discard(ctx context.Context, access any) error {
 	a := access.(Access)
-	a.flags &^= reads | try | async
+	a.flags = a.flags&^(reads|try|async) | scheduled
 	return a.src.buf.discard(ctx, a.On(nil))
+}
+
+func (trackerHooks) Lost(access any, bytes region.Shape, cause error) error {
+	return &LostError{access.(*Access).src.buf.name(), bytes.Bounds(), cause}
+}
+
+func (trackerHooks) Fail(leases any, cause error) {
+	loss := writeFailure(cause)
+	for _, l := range leases.(Leases) {
+		if l.hasBytes() && l.mode == gate.Write {
+			l.needRecord().loss = loss
+		}
+		l.Abort()
+	}
+}
+
+func (trackerHooks) Ascending(access any) bool {
+	v, want := access.(Access).src.view, 1
+	for i := 0; v != nil && !v.shape.Empty() && i < len(v.dims); i++ {
+		if d := v.dims[len(v.dims)-1-i]; d.Count > 1 {
+			if d.Stride != want {
+				return false
+			}
+			want *= d.Count
+		}
+	}
+	return true
 }
 
 func (trackerHooks) MakeReadWrite(access any) { access.(*Access).flags |= reads | writes }
@@ -171,7 +205,7 @@ func (trackerHooks) ReleaseAfter(lease any, first, last device.Event) {
 			first = failsIfSkipped{first}
 		}
 		u := l.needRecord()
-		u.ofSet, u.reported = []device.Event{first}, true
+		u.ofSet, u.ofTasks = []device.Event{first}, true
 	}
 	l.ReleaseAfter(last)
 }

@@ -32,24 +32,23 @@ type Tracker struct {
 	log    *slog.Logger
 	debug  *debugger // nil unless in debug mode
 
-	observers hook.Observers
-	buffers   registry
-	life      lifetime
-	lastID    atomic.Uint64
-	tickets   queue.Tickets
-	turns     atomic.Uint64 // orders the copies of jobs
-	settler   *settler
-	diskReads readHistory
-	charging  chan struct{}  // full while a request charges the host for pages
-	jobs      sync.WaitGroup // the goroutines that Close waits for
+	observers  hook.Observers
+	buffers    registry
+	life       lifetime
+	lastID     atomic.Uint64
+	tickets    queue.Tickets
+	turns      atomic.Uint64 // orders the copies of jobs
+	settler    *settler
+	schedulers *schedulers
+	diskReads  readHistory
+	charging   chan struct{}  // full while a request charges the host for pages
+	jobs       sync.WaitGroup // the goroutines that Close waits for
 
 	mu       sync.Mutex
 	memories atomic.Pointer[map[flags]*Memory] // by serial, the host too; copied on write under mu
 	detached rangeSet                          // guarded by mu; the serials of detached memories
 
 	late *latePrefetches // guarded by mu
-
-	closeWatchers *closeWatchers // guarded by mu; nil until needed
 
 	failedTeardowns uint64        // guarded by mu
 	teardownEnded   signal.Signal // guarded by mu; fires when a teardown fails or succeeds
@@ -59,7 +58,7 @@ type Tracker struct {
 type Option func(*Tracker)
 
 // Logger reports what no call returns: a lost device, staging that could not be
-// pinned, memory that the driver would not take back, tasks that were not waited for.
+// pinned, memory that the driver would not take back.
 func Logger(l *slog.Logger) Option {
 	return func(t *Tracker) { t.log = l }
 }
@@ -79,6 +78,7 @@ func New(opts ...Option) *Tracker {
 	}
 	t.log = cmp.Or(t.log, slog.New(slog.DiscardHandler))
 	t.buffers.init()
+	t.schedulers = new(schedulers)
 	t.settler, t.late = &settler{jobs: &t.jobs}, new(latePrefetches)
 	t.openHost()
 	hook.Offer[hook.Tracker](t, trackerHooks{t})
@@ -87,7 +87,8 @@ func New(opts ...Option) *Tracker {
 }
 
 // Close unregisters every buffer and detaches every device. It does not close the
-// devices. Leases, holds and errors are as for Buffer.Unregister. Once it has
+// devices. It first waits for every task that has been submitted. Leases, holds and errors are as
+// for Buffer.Unregister; if one buffer cannot be saved, the others still are. Once it has
 // succeeded no goroutine or driver call is left, and calling it again does nothing.
 func (t *Tracker) Close(ctx context.Context) error {
 	if t.Host() == nil {
@@ -96,6 +97,11 @@ func (t *Tracker) Close(ctx context.Context) error {
 	if err := checkContext(ctx); err != nil || t.life.ended.Load() {
 		return err
 	}
+	turn, err := t.followSchedulers(ctx, hook.Call{All: true, Saves: true})
+	if err != nil {
+		return err
+	}
+	defer turn.end()
 	t.mu.Lock()
 	t.life.teardowns.Add(1)
 	t.mu.Unlock()
@@ -104,8 +110,7 @@ func (t *Tracker) Close(ctx context.Context) error {
 		t.failTeardown(&t.life)
 		return err
 	}
-	t.tellCloseWatchers()
-	var losses []error
+	losses := []error{turn.unwritten}
 	for _, b := range t.buffers.all() {
 		if b.endUnused() || b.st.Load() == endedState {
 			continue

@@ -6,22 +6,36 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 )
 
-// Unregister ends the buffer, and leaves its latest contents in the slice, or
-// synced to the file. It
-// waits for leases and ends holds; meanwhile new acquires get ErrClosed.
+// Unregister ends the buffer, and leaves its latest contents in the slice, or synced to the
+// file. It waits for the tasks that use the buffer. Then it waits for leases and ends holds;
+// meanwhile new acquires get ErrClosed.
 //
 // If ctx ends or a write-back fails, the buffer stays usable and the call can be
-// repeated; so cleanup after a deadline should pass context.WithoutCancel(ctx).
-// ErrLost means that the buffer has ended, but that some of its bytes were lost
-// with a device or to a failed event.
+// repeated; so cleanup after a deadline should pass context.WithoutCancel(ctx). To end a buffer
+// whose file cannot be mended, Discard its elements first.
+//
+// ErrLost means that the buffer has ended, but that some of its bytes were lost as Flush describes.
 func (b *Buffer[T]) Unregister(ctx context.Context) error {
 	if b == nil || b.buf == nil {
 		return fail(ErrInvalid, "nil buffer")
 	}
-	return b.buf.unregister(ctx)
+	if b.buf.queued.Load() == 0 {
+		return b.buf.unregister(ctx)
+	}
+	all := hook.Use{Buffer: uint64(b.buf.id), Bytes: hook.Whole, Reads: true, Writes: true}
+	turn, err := b.buf.t.followSchedulers(ctx, hook.Call{Uses: []hook.Use{all}, Saves: true})
+	if err != nil {
+		return err
+	}
+	defer turn.end()
+	if err = b.buf.unregister(ctx); err != nil && !b.buf.st.Load().life.ended.Load() {
+		return err // ErrLost would say that the buffer has ended
+	}
+	return errors.Join(err, turn.unwritten)
 }
 
 func (b *buffer) unregister(ctx context.Context) error {

@@ -7,7 +7,6 @@ package hook
 
 import (
 	"context"
-	"log/slog"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/region"
@@ -47,9 +46,21 @@ type Tracker interface {
 	// ended. Neither function waits or calls a driver.
 	Retain(buffer uint64, bytes region.Shape) (release func())
 
-	// Resolve returns the id and the bytes of a tracker.Ref, and its Unregister.
-	Resolve(ref any) (buffer uint64, bytes region.Shape, unregister func(context.Context) error, err error)
-
+	// Resolve returns the id and bytes of a tracker.Ref, and an Unregister that follows no task. It sets
+	// a *tracker.Access to a write of the whole buffer.
+	Resolve(ref, access any) (buffer uint64, bytes region.Shape, unregister func(context.Context) error, err error)
+	// Schedule makes the tracker's calls follow the tasks of s, until stop is called.
+	Schedule(s Scheduler) (stop func())
+	// CountQueued adds n to the number of uses that schedulers have queued for the buffer of a
+	// *tracker.Access. Calls ask the schedulers only while that is not zero. The access itself
+	// follows no task from then on.
+	CountQueued(access any, n int32)
+	// Lost returns a *tracker.LostError for some bytes of the buffer of a *tracker.Access.
+	Lost(access any, bytes region.Shape, cause error) error
+	// Fail is Abort for tracker.Leases, whose loss Flush and teardowns then report.
+	Fail(leases any, cause error)
+	// Ascending reports whether a tracker.Access names adjacent elements, lowest first.
+	Ascending(access any) bool
 	// Discard is Buffer.Discard for a tracker.Access that Describe has accepted.
 	Discard(ctx context.Context, access any) error
 
@@ -75,23 +86,14 @@ type Tracker interface {
 	// last may be a PartialWrite.
 	ReleaseAfter(lease any, first, last device.Event)
 
-	// WatchLeases makes debug mode ask overtaken about each lease that package task did
-	// not take, until stop is called. That names a task which should have come first,
-	// or returns "". Outside debug mode stop is nil.
-	WatchLeases(overtaken func(buffer uint64, bytes region.Shape, write bool) string) (stop func())
-
+	// Debugging reports whether the tracker is in debug mode.
+	Debugging() bool
 	// NameLease makes debug mode describe a *tracker.Lease by its users, not its call stack.
 	NameLease(lease any, users []string)
-
-	// WatchClose makes Close call closing once it can no longer fail, unless stop was called.
-	WatchClose(closing func()) (stop func())
 
 	// InTheWay names a buffer if some lease conflicts with an access to its bytes, and else
 	// returns "". In debug mode it also describes those leases, as a WaitError does.
 	InTheWay(buffer uint64, bytes region.Shape, write bool) (name string, leases []string)
-
-	// Log returns the tracker's logger, which is never nil.
-	Log() *slog.Logger
 }
 
 // A PartialWrite is an event whose failure loses only some bytes of a lease.

@@ -1,0 +1,193 @@
+package task
+
+import (
+	"cmp"
+	"iter"
+	"math"
+
+	"github.com/residency/residency/internal/box"
+	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/signal"
+	"github.com/residency/residency/region"
+	"github.com/residency/residency/tracker"
+)
+
+// unfinishedTasks lists the tasks whose handles have not ended, and finds those that a call of the
+// tracker conflicts with. The graph cannot: it forgets a task once a later one covers its bytes, and
+// keeps a cancelled one until its predecessors have ended. Runtime.mu guards it.
+type unfinishedTasks struct {
+	oldest, newest *node
+	// Indexing an operand costs a good part of a small task, so it is put off until a call asks.
+	unindexed *node // the oldest of those that are not in operands
+	operands  byBuffer[*operand]
+	ended     signal.Set // fires for a node as it leaves the list
+}
+
+// A listing is a node's place among the unfinished tasks.
+type listing struct {
+	older, newer    *node
+	listed, indexed bool
+}
+
+// Place implements box.Item.
+func (op *operand) Place() (region.Shape, uint64) {
+	if op.shape.Empty() {
+		return hook.NoBytes, orderOf(op.node.seq, op.arg)
+	}
+	return op.shape, orderOf(op.node.seq, op.arg)
+}
+
+func (op *operand) changesBytes() bool { return op.writes && !op.shape.Empty() }
+
+// listLocked adds n, and makes the tracker's calls on its buffers ask for their turn.
+func (rt *Runtime) listLocked(n *node) {
+	u := &rt.unfinished
+	if n.older, n.listed = u.newest, true; u.newest == nil {
+		u.oldest = n
+	} else {
+		u.newest.newer = n
+	}
+	u.newest, u.unindexed = n, cmp.Or(u.unindexed, n)
+	rt.countQueued(n, 1)
+}
+
+// unlistLocked removes n, which will not touch its bytes any more, unless it is gone already.
+func (rt *Runtime) unlistLocked(n *node) {
+	if !n.listed {
+		return
+	}
+	u := &rt.unfinished
+	for i := 0; n.indexed && i < len(n.operands); i++ {
+		if op := &n.operands[i]; op.buffer != plainSlices {
+			u.operands.remove(op.buffer, op.changesBytes(), op)
+		}
+	}
+	if n.older == nil {
+		u.oldest = n.newer
+	} else {
+		n.older.newer = n.newer
+	}
+	if n.newer == nil {
+		u.newest = n.older
+	} else {
+		n.newer.older = n.older
+	}
+	if u.unindexed == n {
+		u.unindexed = n.newer
+	}
+	n.listing = listing{}
+	for i := 0; n.err != nil && i < len(n.operands); i++ {
+		if op := &n.operands[i]; op.isOutput() {
+			rt.failTurnsLocked(op)
+			rt.unwritten.noteLocked(op)
+		}
+	}
+	rt.countQueued(n, -1) // after noteLocked, or a hit could slip in between
+	u.ended.Fire(n)
+}
+
+// isOutput reports whether op's task gives some bytes of a buffer new contents.
+func (op *operand) isOutput() bool {
+	return op.changesBytes() && op.buffer != plainSlices && (op.node.launches || op.node.host != nil)
+}
+
+func (rt *Runtime) countQueued(n *node, by int32) {
+	for i := range n.operands {
+		if op := &n.operands[i]; op.buffer != plainSlices {
+			hook.Open(rt.tracker).CountQueued(&n.args[op.arg].access, by)
+		}
+	}
+}
+
+// anyConflictLocked reports whether c conflicts with any task.
+func (u *unfinishedTasks) anyConflictLocked(c *hook.Call) bool {
+	for use := range max(len(c.Uses), 1) {
+		if u.conflictLocked(c, use, math.MaxInt64>>16) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// conflictLocked returns a task below a seq that conflicts with one use of c, or nil.
+func (u *unfinishedTasks) conflictLocked(c *hook.Call, use int, before int64) *node {
+	switch {
+	case c.All && u.oldest != nil && u.oldest.seq < before:
+		return u.oldest
+	case use < len(c.Uses):
+		if op := u.latestLocked(tracker.ID(c.Uses[use].Buffer), c.Uses[use].Bytes, c.Uses[use].Writes, before); op != nil {
+			return op.node
+		}
+	}
+	return nil
+}
+
+// latestLocked returns the newest operand below a seq that conflicts with an access, or nil.
+func (u *unfinishedTasks) latestLocked(buffer tracker.ID, s region.Shape, write bool, before int64) *operand {
+	for ; u.unindexed != nil; u.unindexed = u.unindexed.newer {
+		n := u.unindexed
+		n.indexed = true
+		for i := range n.operands {
+			if op := &n.operands[i]; op.buffer != plainSlices {
+				u.operands.add(op.buffer, op.changesBytes(), op)
+			}
+		}
+	}
+	x := u.operands[buffer]
+	if x == nil {
+		return nil
+	}
+	latest := x.writes.Latest(s, orderOf(before, 0))
+	if write {
+		if op := x.reads.Latest(s, orderOf(before, 0)); op != nil && (latest == nil || op.node.seq > latest.node.seq) {
+			return op
+		}
+	}
+	return latest
+}
+
+// A byBuffer finds the reads and writes that overlap some bytes of a buffer.
+type byBuffer[T box.Item] map[tracker.ID]*readsAndWrites[T]
+
+type readsAndWrites[T box.Item] struct{ reads, writes box.Index[T] }
+
+func (x *readsAndWrites[T]) of(write bool) *box.Index[T] {
+	if write {
+		return &x.writes
+	}
+	return &x.reads
+}
+
+func (b *byBuffer[T]) add(buffer tracker.ID, write bool, item T) {
+	if *b == nil {
+		*b = byBuffer[T]{}
+	}
+	if (*b)[buffer] == nil {
+		(*b)[buffer] = new(readsAndWrites[T])
+	}
+	(*b)[buffer].of(write).Add(item)
+}
+
+func (b *byBuffer[T]) remove(buffer tracker.ID, write bool, item T) {
+	x := (*b)[buffer]
+	if x.of(write).Remove(item); x.reads.Len()+x.writes.Len() == 0 {
+		delete(*b, buffer)
+	}
+}
+
+// conflicting yields the items that conflict with an access.
+func (b *byBuffer[T]) conflicting(buffer tracker.ID, s region.Shape, write bool) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		x := (*b)[buffer]
+		for _, writes := range [...]bool{true, false} {
+			if x == nil || !writes && !write {
+				return
+			}
+			for item := range x.of(writes).Overlapping(s) {
+				if !yield(item) {
+					return
+				}
+			}
+		}
+	}
+}
