@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/residency/residency/internal/blas"
+	"github.com/residency/residency/examples/support/blas"
 	"github.com/residency/residency/tracker"
 )
 

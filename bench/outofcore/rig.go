@@ -11,7 +11,7 @@ import (
 	"github.com/residency/residency/cumem"
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/blas"
+	"github.com/residency/residency/examples/support/blas"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
 )

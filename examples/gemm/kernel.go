@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
-	"github.com/residency/residency/internal/blas"
+	"github.com/residency/residency/examples/support/backend"
+	"github.com/residency/residency/examples/support/blas"
 	"github.com/residency/residency/task"
 )
 

@@ -16,8 +16,8 @@ import (
 	"slices"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
-	"github.com/residency/residency/internal/blas"
+	"github.com/residency/residency/examples/support/backend"
+	"github.com/residency/residency/examples/support/blas"
 )
 
 func main() {

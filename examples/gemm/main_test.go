@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend/backendtest"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/backend/backendtest"
+	"github.com/residency/residency/examples/support/testdev"
 	"github.com/residency/residency/tracker"
 )
 

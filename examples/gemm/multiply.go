@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/blas"
+	"github.com/residency/residency/examples/support/blas"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
 )

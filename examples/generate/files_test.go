@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 func withHeader(header string, data int) []byte {

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
 )

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/residency/residency/examples/internal/backend"
-	"github.com/residency/residency/examples/internal/backend/backendtest"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/backend"
+	"github.com/residency/residency/examples/support/backend/backendtest"
+	"github.com/residency/residency/examples/support/testdev"
 	"github.com/residency/residency/tracker"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 // A reference is a model in plain Go and float64, with no tracker and no kernel.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 )
 
 // A report is what the tokens after the first have cost. The first includes the prompt,

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 )
 
 var errUsage = errors.New("bad usage")

@@ -13,7 +13,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

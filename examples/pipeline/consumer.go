@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 	"github.com/residency/residency/share"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"

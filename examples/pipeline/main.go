@@ -18,7 +18,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 	"github.com/residency/residency/share"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/residency/residency/examples/internal/backend/backendtest"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/backend/backendtest"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 // The test binary is also the producer that run starts.

@@ -14,7 +14,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 )
 
 func main() {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/examples/internal/backend/backendtest"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/backend/backendtest"
+	"github.com/residency/residency/examples/support/testdev"
 	"github.com/residency/residency/tracker"
 )
 

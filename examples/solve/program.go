@@ -2,7 +2,7 @@ package main
 
 import (
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 	"github.com/residency/residency/task"
 )
 

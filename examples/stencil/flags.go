@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 )
 
 var errUsage = errors.New("bad usage")

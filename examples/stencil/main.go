@@ -23,7 +23,7 @@ import (
 	"syscall"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 	"github.com/residency/residency/inspect"
 	"github.com/residency/residency/tracker"
 )

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/residency/residency/examples/internal/backend"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/backend"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 func encodePNG(t *testing.T, img image.Image) []byte {

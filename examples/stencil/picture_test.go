@@ -12,7 +12,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 // convert runs the program on a file, and decodes what it writes to a name.

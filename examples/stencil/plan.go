@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 )
 
 var errBudget = errors.New("bad -budget")

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend"
+	"github.com/residency/residency/examples/support/backend"
 	"github.com/residency/residency/tracker"
 )
 

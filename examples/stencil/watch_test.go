@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/examples/support/testdev"
 )
 
 func countByCategory(t *testing.T, text []byte) map[string]int {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/examples/internal/backend/backendtest"
+	"github.com/residency/residency/examples/support/backend/backendtest"
 )
 
 func TestOpen(t *testing.T) {

@@ -1,5 +1,8 @@
 // Package blas makes native kernels of the matrix products of cuBLAS and CLBlast, which
-// it loads at run time. It is for the examples and benchmarks; the library does not use it.
+// it loads at run time, without cgo.
+//
+// It is no part of the stable API. To use it, copy this folder into your module: outside
+// its tests it imports only the stable API, purego and x/sys.
 package blas
 
 import (

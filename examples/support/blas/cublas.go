@@ -3,13 +3,10 @@ package blas
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 
 	"github.com/residency/residency/cumem"
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/cu"
-	"github.com/residency/residency/internal/dl"
 )
 
 // From cublas_api.h and library_types.h.
@@ -45,41 +42,22 @@ type cublas struct {
 }
 
 var loadCuBLAS = sync.OnceValues(func() (*cublas, error) {
-	driver, err := cu.Load()
+	paths, err := cublasPaths()
 	if err != nil {
 		return nil, err
 	}
-	version, err := driver.Version()
-	if err != nil {
-		return nil, err
-	}
-	pattern := "libcublas.so.%d"
-	if runtime.GOOS == "windows" {
-		pattern = "cublas64_%d.dll"
-	}
-	var files []string
-	for major := version / 1000; major >= 11; major-- { // a newer one needs a newer driver
-		files = append(files, fmt.Sprintf(pattern, major))
-	}
-	return openCuBLAS(cu.ToolkitPaths(files)...)
-})
-
-func openCuBLAS(names ...string) (*cublas, error) {
 	l := new(cublas)
-	lib, err := dl.Open(names...)
-	if err == nil {
-		err = lib.BindTyped(map[string]any{
-			"cublasGetStatusName": &l.statusName, "cublasCreate_v2": &l.create, "cublasDestroy_v2": &l.destroy,
-			"cublasSetStream_v2": &l.setStream, "cublasGemmEx": &l.gemmEx,
-			"cublasXtCreate": &l.xtCreate, "cublasXtDestroy": &l.xtDestroy, "cublasXtDeviceSelect": &l.xtSelect,
-			"cublasXtSetBlockDim": &l.xtSetBlock, "cublasXtSgemm": &l.xtSgemm,
-		})
-	}
+	err = bind(paths, map[string]any{
+		"cublasGetStatusName": &l.statusName, "cublasCreate_v2": &l.create, "cublasDestroy_v2": &l.destroy,
+		"cublasSetStream_v2": &l.setStream, "cublasGemmEx": &l.gemmEx,
+		"cublasXtCreate": &l.xtCreate, "cublasXtDestroy": &l.xtDestroy, "cublasXtDeviceSelect": &l.xtSelect,
+		"cublasXtSetBlockDim": &l.xtSetBlock, "cublasXtSgemm": &l.xtSgemm,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("%w for cuBLAS: %w; install the CUDA toolkit, or set CUDA_HOME", device.ErrNoDriver, err)
 	}
 	return l, nil
-}
+})
 
 func (l *cublas) check(call string, status int32) error {
 	if status == 0 {

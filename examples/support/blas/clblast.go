@@ -8,7 +8,6 @@ import (
 
 	"github.com/residency/residency/clmem"
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/dl"
 )
 
 // From clblast_c.h.
@@ -30,10 +29,7 @@ type clblast struct {
 
 var loadCLBlast = sync.OnceValues(func() (*clblast, error) {
 	l := new(clblast)
-	lib, err := dl.Open("libclblast.so.1", "libclblast.dylib", "clblast.dll")
-	if err == nil {
-		err = lib.BindTyped(map[string]any{"CLBlastSgemm": &l.sgemm})
-	}
+	err := bind([]string{"libclblast.so.1", "libclblast.dylib", "clblast.dll"}, map[string]any{"CLBlastSgemm": &l.sgemm})
 	if err != nil {
 		return nil, fmt.Errorf("%w for CLBlast: %w; install it, on Debian as libclblast-dev", device.ErrNoDriver, err)
 	}

@@ -1,5 +1,5 @@
 // Package backend opens devices by name and parses sizes, for the examples'
-// flags.
+// flags. It is no part of the stable API.
 package backend
 
 import (

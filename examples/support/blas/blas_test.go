@@ -1,4 +1,4 @@
-package blas_test
+package blas
 
 import (
 	"encoding/binary"
@@ -10,32 +10,31 @@ import (
 	"testing"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/blas"
-	td "github.com/residency/residency/internal/testdev"
+	td "github.com/residency/residency/examples/support/testdev"
 )
 
 // A rig runs products on one device, which takes its library from Find.
 type rig struct {
 	dev     device.Device
 	kernel  device.Kernel
-	product blas.Product // of the launch under way
+	product Product // of the launch under way
 }
 
 func newRig(t *testing.T, dev device.Device, variable string) *rig {
-	lib, err := blas.Find(dev.Info().NativeAPI)
+	lib, err := Find(dev.Info().NativeAPI)
 	if errors.Is(err, device.ErrNoDriver) && os.Getenv(variable) != "1" {
 		t.Skipf("%v (set %s=1 to fail instead)", err, variable)
 	}
 	td.OK(t, err)
 	r := &rig{dev: dev}
-	form := lib.Gemm(func(*device.Call) blas.Product { return r.product })
+	form := lib.Gemm(func(*device.Call) Product { return r.product })
 	r.kernel = td.Must(td.Must(dev.Build(device.Source{Native: map[string][]device.Native{"gemm": {form}}}))(t).Kernel("gemm"))(t)
 	return r
 }
 
 // run puts C, A and B at offsets in one allocation, and returns the event's error. If there
 // is none, C must then be want and the rest unchanged.
-func (r *rig) run(t *testing.T, p blas.Product, want []byte, matrices ...[]byte) error {
+func (r *rig) run(t *testing.T, p Product, want []byte, matrices ...[]byte) error {
 	t.Helper()
 	var all []byte
 	var args []device.Arg
@@ -58,12 +57,12 @@ func (r *rig) run(t *testing.T, p blas.Product, want []byte, matrices ...[]byte)
 }
 
 // encode stores numbers that the type holds exactly.
-func encode(typ blas.Type, xs ...float32) (b []byte) {
+func encode(typ Type, xs ...float32) (b []byte) {
 	for _, x := range xs {
 		switch bits := math.Float32bits(x); {
 		case typ.Size() == 4:
 			b = binary.NativeEndian.AppendUint32(b, bits)
-		case typ == blas.BFloat16 || x == 0:
+		case typ == BFloat16 || x == 0:
 			b = binary.NativeEndian.AppendUint16(b, uint16(bits>>16))
 		default:
 			b = binary.NativeEndian.AppendUint16(b, uint16(bits>>16&0x8000|(bits>>23&0xFF-112)<<10|bits>>13&0x3FF))
@@ -73,7 +72,7 @@ func encode(typ blas.Type, xs ...float32) (b []byte) {
 }
 
 // multiply checks p on small whole numbers, with gap unused elements after each row.
-func (r *rig) multiply(t *testing.T, p blas.Product, gap int) {
+func (r *rig) multiply(t *testing.T, p Product, gap int) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	random := func(rows, cols int) ([]float32, int) {
 		xs := make([]float32, rows*(cols+gap))
@@ -95,7 +94,7 @@ func (r *rig) multiply(t *testing.T, p blas.Product, gap int) {
 	}
 	ofC, want := p.Type, append([]float32(nil), c...)
 	if p.Float32C {
-		ofC = blas.Float32
+		ofC = Float32
 	}
 	for i := range p.M {
 		for j := range p.N {
@@ -111,38 +110,38 @@ func (r *rig) multiply(t *testing.T, p blas.Product, gap int) {
 	td.OK(t, r.run(t, p, encode(ofC, want...), encode(ofC, c...), encode(p.Type, a...), encode(p.Type, b...)))
 }
 
-func (r *rig) check(t *testing.T, types ...blas.Type) {
+func (r *rig) check(t *testing.T, types ...Type) {
 	for _, typ := range types {
-		for gap, p := range []blas.Product{{}, {Add: true}, {TransposeB: true, Float32C: true}} {
+		for gap, p := range []Product{{}, {Add: true}, {TransposeB: true, Float32C: true}} {
 			p.M, p.N, p.K, p.Type = 5, 7, 11, typ
 			t.Run(fmt.Sprint(p), func(t *testing.T) { r.multiply(t, p, gap) })
 		}
 	}
 	four := make([]byte, 16)
-	for _, p := range []blas.Product{
+	for _, p := range []Product{
 		{}, {M: 2, N: 2, K: 3}, {M: 2, N: 2, K: 2, PitchA: 1}, {M: 2, N: 2, K: 2, PitchC: 3}, {M: 1, N: 1, K: 1, Type: 9},
-		{M: 1, N: 8, K: 1, Type: blas.Float16, Float32C: true}, {M: math.MaxInt, N: math.MaxInt, K: math.MaxInt},
+		{M: 1, N: 8, K: 1, Type: Float16, Float32C: true}, {M: math.MaxInt, N: math.MaxInt, K: math.MaxInt},
 	} {
 		td.Is(t, fmt.Sprint(p), r.run(t, p, nil, four, four, four), device.ErrInvalid)
 	}
-	td.Is(t, "two arguments", r.run(t, blas.Product{M: 1, N: 1, K: 1}, nil, four, four), device.ErrInvalid)
+	td.Is(t, "two arguments", r.run(t, Product{M: 1, N: 1, K: 1}, nil, four, four), device.ErrInvalid)
 }
 
 func TestCLBlast(t *testing.T) {
 	r := newRig(t, td.OpenCL(t, 1)[0], "RESIDENCY_REQUIRE_OPENCL")
-	r.check(t, blas.Float32, blas.TF32)
-	one := encode(blas.BFloat16, 1)
-	td.Is(t, "bfloat16", r.run(t, blas.Product{M: 1, N: 1, K: 1, Type: blas.BFloat16}, nil, one, one, one), errors.ErrUnsupported)
+	r.check(t, Float32, TF32)
+	one := encode(BFloat16, 1)
+	td.Is(t, "bfloat16", r.run(t, Product{M: 1, N: 1, K: 1, Type: BFloat16}, nil, one, one, one), errors.ErrUnsupported)
 }
 
 func checkCuBLAS(t *testing.T) *rig {
 	r := newRig(t, td.CUDA(t, 1)[0], "RESIDENCY_REQUIRE_CUDA")
-	r.check(t, blas.Float32, blas.TF32, blas.Float16, blas.BFloat16)
+	r.check(t, Float32, TF32, Float16, BFloat16)
 
-	xt := td.Must(blas.NewXt(64))(t)
+	xt := td.Must(NewXt(64))(t)
 	c := make([]float32, 4)
 	td.OK(t, xt.Multiply(c, []float32{1, 2, 3, 4}, []float32{5, 6, 7, 8}, 2))
-	td.Same(t, encode(blas.Float32, c...), encode(blas.Float32, 19, 22, 43, 50))
+	td.Same(t, encode(Float32, c...), encode(Float32, 19, 22, 43, 50))
 	td.Is(t, "short slices", xt.Multiply(c, c, c, 3), device.ErrInvalid)
 	td.OK(t, xt.Close())
 	return r
@@ -156,16 +155,16 @@ func TestCuBLASStandIn(t *testing.T) {
 	}
 	r := checkCuBLAS(t)
 	const fine = 1 + 1.0/4096 // the stand-in always rounds TF32, where cuBLAS only may
-	for typ, want := range map[blas.Type]float32{blas.Float32: fine, blas.TF32: 1} {
-		td.OK(t, r.run(t, blas.Product{M: 1, N: 1, K: 1, Type: typ}, encode(typ, want), encode(typ, 0), encode(typ, fine), encode(typ, 1)))
+	for typ, want := range map[Type]float32{Float32: fine, TF32: 1} {
+		td.OK(t, r.run(t, Product{M: 1, N: 1, K: 1, Type: typ}, encode(typ, want), encode(typ, 0), encode(typ, fine), encode(typ, 1)))
 	}
-	_, err := blas.NewXt(0)
+	_, err := NewXt(0)
 	if call := new(device.CallError); !errors.As(err, &call) || call.Call != "cublasXtSetBlockDim" || !errors.Is(err, device.ErrInvalid) {
 		t.Errorf("a block of no elements: got error %v", err)
 	}
 }
 
 func TestOtherDevicesHaveNoLibrary(t *testing.T) {
-	_, err := blas.Find("sim")
+	_, err := Find("sim")
 	td.Is(t, "Find", err, device.ErrNoDriver)
 }
