@@ -17,12 +17,15 @@ type checkpoint struct {
 	tensors map[string]tensor
 }
 
-const singleFile = "model.safetensors"
+const singleFile, adapterFile = "model.safetensors", "adapter_config.json"
 
 func openCheckpoint(dir string) (_ *checkpoint, err error) {
 	c := &checkpoint{tensors: map[string]tensor{}}
 	if c.config, err = readConfig(dir); err != nil {
 		return nil, err
+	}
+	if _, err := os.Stat(filepath.Join(dir, adapterFile)); err == nil {
+		return nil, fmt.Errorf("%w: %s has %s, and adapters are not applied; merge it into the weights", errModel, dir, adapterFile)
 	}
 	// An index says which file has each tensor. One file needs none, and comes first.
 	var index struct {
@@ -68,6 +71,19 @@ func (c *checkpoint) open(dir, name string, index map[string]string) error {
 		}
 	}
 	return err
+}
+
+// ends names the tensors that turn tokens into vectors, and vectors into scores. As in transformers,
+// tie_word_embeddings only lets one stand in for the other where that is missing.
+func (c *checkpoint) ends() (embedding, head string) {
+	embedding, head = "model.embed_tokens.weight", "lm_head.weight"
+	if _, ok := c.tensors[head]; !ok && c.Tied {
+		return embedding, embedding
+	}
+	if _, ok := c.tensors[embedding]; !ok && c.Tied {
+		return head, head
+	}
+	return embedding, head
 }
 
 // find returns a tensor that the kernels can read as the given shape.

@@ -1,20 +1,14 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 )
 
-var errModel = errors.New("cannot use the model")
-
-// A config is config.json.
+// A config is config.json, and generation_config.json if there is one.
 type config struct {
 	Type       string  `json:"model_type"`
 	Vocabulary int     `json:"vocab_size"`
@@ -25,81 +19,68 @@ type config struct {
 	KeyHeads   int     `json:"num_key_value_heads"`
 	HeadSize   int     `json:"head_dim"`
 	Positions  int     `json:"max_position_embeddings"`
+	Window     *int    `json:"sliding_window"`
 	Epsilon    float32 `json:"rms_norm_eps"`
 	Tied       bool    `json:"tie_word_embeddings"`
-	EOS        tokens  `json:"eos_token_id"`
+	Activation string  `json:"hidden_act"`
 
-	Theta      float64     `json:"rope_theta"`
-	Rope       *ropeConfig `json:"rope_parameters"`
-	OlderRope  *ropeConfig `json:"rope_scaling"`
-	Activation string      `json:"hidden_act"`
-
-	AttentionBias bool `json:"attention_bias"`
-	MLPBias       bool `json:"mlp_bias"`
-	Quantization  any  `json:"quantization_config"`
+	ropeSettings
+	decoding
 }
 
-type ropeConfig struct {
-	Type      string  `json:"rope_type"`
-	OlderType string  `json:"type"`
-	Theta     float64 `json:"rope_theta"`
-	Factor    float64 `json:"factor"`
-	Low       float64 `json:"low_freq_factor"`
-	High      float64 `json:"high_freq_factor"`
-	Positions float64 `json:"original_max_position_embeddings"`
-}
-
-// tokens is written as one number or as a list.
-type tokens []int
-
-func (t *tokens) UnmarshalJSON(text []byte) error {
-	if !bytes.HasPrefix(text, []byte("[")) && string(text) != "null" {
-		text = slices.Concat([]byte("["), text, []byte("]"))
-	}
-	return json.Unmarshal(text, (*[]int)(t))
-}
-
-func readJSON(path string, into any) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return fmt.Errorf("%w: %w", errModel, err)
-	}
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), into); err != nil {
-		return fmt.Errorf("%w: %s: %w", errModel, path, err)
-	}
-	return nil
-}
+// The harmless settings of config.json, a line for each reason. They are about the file's origin,
+// training, other tasks, or how to compute the same result; transformers does not read them for
+// this architecture; or they are switched off.
+const harmlessInConfig = harmlessInDecoding + `
+	architectures name_or_path is_llama_config transformers.js_config unsloth_*
+	initializer_range *_dropout gradient_checkpointing
+	id2label label2id num_labels problem_type finetuning_task task_specific_params prefix return_dict
+	dtype torch_dtype use_bfloat16 pretraining_tp attn_implementation chunk_size_feed_forward torchscript tf_legacy_loss
+	is_decoder tie_encoder_decoder max_sequence_length rope_interleaved=false
+	attention_bias=false mlp_bias=false is_causal=true is_encoder_decoder=false add_cross_attention=false pruned_heads={} partial_rotary_factor=1`
 
 // The kernels index with an int.
 const maxWidth, maxVocabulary, maxIndex = 1 << 17, 1 << 24, math.MaxInt32
 
 func readConfig(dir string) (config, error) {
-	path, c := filepath.Join(dir, "config.json"), config{Positions: 2048, Epsilon: 1e-6, Theta: 10000, Activation: "silu"}
-	if err := readJSON(path, &c); err != nil {
+	path, c := filepath.Join(dir, "config.json"), config{Positions: 2048, Epsilon: 1e-6, Activation: "silu"}
+	c.Theta = 10000
+	err := readSettings(path, &c, harmlessInConfig)
+	if c.Type != "" && c.Type != "llama" || c.Type == "" && err == nil { // which explains any setting that was refused
+		return c, fmt.Errorf("%w: %s: model_type: its architecture is %q, and only \"llama\" is known", errModel, path, c.Type)
+	} else if err != nil {
 		return c, err
 	}
-	c.Rope = cmp.Or(c.Rope, c.OlderRope, new(ropeConfig))
-	c.Rope.Type, c.Theta = cmp.Or(c.Rope.Type, c.Rope.OlderType, "default"), cmp.Or(c.Rope.Theta, c.Theta)
 	c.KeyHeads, c.HeadSize = cmp.Or(c.KeyHeads, c.Heads), cmp.Or(c.HeadSize, c.Hidden/max(c.Heads, 1))
-	sizes := []int{c.Hidden, c.Inner, c.Layers, c.Heads, c.KeyHeads, c.HeadSize}
-	var problem string
-	switch {
-	case c.Type != "llama":
-		problem = fmt.Sprintf("its architecture is %q, and only \"llama\" is known", c.Type)
-	case c.Activation != "silu":
-		problem = fmt.Sprintf("its activation is %q, and only \"silu\" is known", c.Activation)
-	case c.AttentionBias || c.MLPBias || c.Quantization != nil:
-		problem = "it has biases or is quantized"
-	case !slices.Contains([]string{"default", "linear", "llama3"}, c.Rope.Type):
-		problem = fmt.Sprintf("its rope type %q is unknown", c.Rope.Type)
-	case slices.Min(sizes) < 1 || slices.Max(sizes) > maxWidth || c.Heads > maxWidth/c.HeadSize || c.Vocabulary < 1 || c.Vocabulary > maxVocabulary:
-		problem = fmt.Sprintf("a size is missing, or is past %d", maxWidth)
-	case c.Heads%c.KeyHeads != 0 || c.HeadSize%2 != 0:
-		problem = fmt.Sprintf("%d heads of size %d cannot share %d key heads in pairs of elements", c.Heads, c.HeadSize, c.KeyHeads)
-	default:
-		return c, nil
+	if err := cmp.Or(c.check(), c.chooseRope(c.Positions)); err != nil {
+		return c, fmt.Errorf("%w: %s: %w", errModel, path, err)
 	}
-	return c, fmt.Errorf("%w: %s: %s", errModel, path, problem)
+	c.decoding, err = readDecoding(dir, c.decoding)
+	return c, err
+}
+
+func (c config) check() error {
+	for _, size := range []struct {
+		name    string
+		n, most int
+	}{
+		{"vocab_size", c.Vocabulary, maxVocabulary}, {"hidden_size", c.Hidden, maxWidth}, {"intermediate_size", c.Inner, maxWidth},
+		{"num_hidden_layers", c.Layers, maxWidth}, {"num_attention_heads", c.Heads, maxWidth}, {"num_key_value_heads", c.KeyHeads, maxWidth},
+		{"head_dim", c.HeadSize, maxWidth / max(c.Heads, 1)},
+	} {
+		if size.n < 1 || size.n > size.most {
+			return fmt.Errorf("a size is missing, or is past %d: %s", size.most, size.name)
+		}
+	}
+	switch {
+	case c.Activation != "silu" && c.Activation != "swish": // two names of one function
+		return fmt.Errorf("hidden_act is %q, and only \"silu\" is known", c.Activation)
+	case c.Heads%c.KeyHeads != 0 || c.HeadSize%2 != 0:
+		return fmt.Errorf("%d heads of size %d cannot share %d key heads in pairs of elements", c.Heads, c.HeadSize, c.KeyHeads)
+	case c.Window != nil && *c.Window < 2:
+		return fmt.Errorf("sliding_window is %d, and must be at least 2, or null", *c.Window)
+	}
+	return nil
 }
 
 // admits checks that the model can add n tokens to prompt.
@@ -113,23 +94,13 @@ func (c config) admits(prompt []int, n int) error {
 	return nil
 }
 
-// rotations returns, for each position, the cosine and then the sine by which each pair of a
-// head turns.
-func (c config) rotations(positions int) []float32 {
-	table, pairs := make([]float32, positions*c.HeadSize), c.HeadSize/2
-	for pair := range pairs {
-		rate := math.Pow(c.Theta, -float64(pair)/float64(pairs))
-		switch r := c.Rope; r.Type {
-		case "linear":
-			rate /= r.Factor
-		case "llama3": // slow pairs are slowed further, fast ones stay, and those between get a blend
-			kept := min(max((r.Positions*rate/(2*math.Pi)-r.Low)/(r.High-r.Low), 0), 1)
-			rate *= kept + (1-kept)/r.Factor
-		}
-		for at := range positions {
-			sin, cos := math.Sincos(float64(at) * rate)
-			table[at*c.HeadSize+pair], table[at*c.HeadSize+pairs+pair] = float32(cos), float32(sin)
-		}
+// firstSeen returns the first position that a generated token attends to.
+//
+// For this architecture, transformers has no sliding mask, and only trims its cache to the window.
+// So the prompt's tokens see all before them, and with no cache every token does.
+func (c config) firstSeen(position int) int {
+	if c.Window == nil || !unlessFalse(c.UseCache) {
+		return 0
 	}
-	return table
+	return max(0, position+1-*c.Window)
 }

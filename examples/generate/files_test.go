@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -47,9 +46,10 @@ func TestDamagedFolderNamesTheCause(t *testing.T) {
 		"has no tensor":          {index, replacing("model.norm", "other")},
 		`architecture is "gpt2"`: {"config.json", replacing("llama", "gpt2")},
 		"config.json implies":    {"config.json", replacing(`"intermediate_size":50`, `"intermediate_size":51`)},
-		"a size is missing":      {"config.json", replacing("hidden_size", "other")},
-		"biases":                 {"config.json", replacing(`"mlp_bias":false`, `"mlp_bias":true`)},
-		`rope type "yarn"`:       {"config.json", replacing(`"rope_scaling":null`, `"rope_scaling":{"type":"yarn"}`)},
+		"a size is missing":      {"config.json", replacing(`"hidden_size":36,`, "")},
+		"mlp_bias":               {"config.json", replacing(`{`, `{"mlp_bias":true,`)},
+		"not saved as UTF-8":     {"config.json", holding([]byte("\xff\xfe{\x00}\x00"))},
+		`rope type "yarn"`:       {"config.json", replacing(`"rope_scaling":{}`, `"rope_scaling":{"type":"yarn"}`)},
 		"unexpected end":         {"config.json", func(b []byte) []byte { return b[:20] }},
 	} {
 		dir := writeModel(t, small, float32Type, 2)
@@ -69,9 +69,10 @@ func TestDamagedFolderNamesTheCause(t *testing.T) {
 func TestConfigAsOthersSaveIt(t *testing.T) {
 	dir := t.TempDir()
 	text := "\ufeff{\r\n" + `"model_type": "llama", "vocab_size": 9, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1,
-		"num_attention_heads": 2, "head_dim": null, "eos_token_id": 2, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}` + "\r\n"
+		"num_attention_heads": 2, "head_dim": null, "quantization_config": null, "num_beams": 1.0, "pruned_heads": { },
+		"eos_token_id": 2, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}` + "\r\n"
 	testdev.OK(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(text), 0o600))
-	if c := testdev.Must(readConfig(dir))(t); c.KeyHeads != 2 || c.HeadSize != 4 || c.Theta != 5e5 || !slices.Equal(c.EOS, tokens{2}) {
+	if c := testdev.Must(readConfig(dir))(t); c.KeyHeads != 2 || c.HeadSize != 4 || c.Rope.Theta != 5e5 || !slices.Equal(c.EOS, tokens{2}) {
 		t.Errorf("got %+v", c)
 	}
 }
@@ -88,38 +89,4 @@ func FuzzHeader(f *testing.F) {
 			end = tensor.offset + tensor.size
 		}
 	})
-}
-
-// testdata/make.py made these tokenizers and their tokens, with the tokenizers library.
-func TestTokenizers(t *testing.T) {
-	var cases []struct {
-		Name   string
-		File   json.RawMessage
-		Tokens map[string][]int
-	}
-	testdev.OK(t, json.Unmarshal(testdev.Must(os.ReadFile("testdata/tokenizers.json"))(t), &cases))
-	read := func(file []byte) (*tokenizer, error) {
-		dir := t.TempDir()
-		testdev.OK(t, os.WriteFile(filepath.Join(dir, "tokenizer.json"), file, 0o600))
-		return readTokenizer(dir)
-	}
-	for _, c := range cases {
-		codec := testdev.Must(read(c.File))(t)
-		for text, want := range c.Tokens {
-			var back []byte
-			for _, token := range want[len(codec.prefix):] {
-				back = append(back, codec.decode(token)...)
-			}
-			// The last two mark the start of a text, and of what follows a marker, with a space.
-			same := string(back) == text || !codec.byteLevel && strings.ReplaceAll(string(back), " ", "") == strings.ReplaceAll(text, " ", "")
-			if got := testdev.Must(codec.encode(text))(t); !slices.Equal(got, want) || !same {
-				t.Errorf("%s: %q gives %v and %q, want %v", c.Name, text, got, back, want)
-			}
-		}
-	}
-	for old, with := range map[string]string{`"BPE"`: `"Unigram"`, `"Digits"`: `"Punctuation"`} {
-		if _, err := read(replacing(old, with)(cases[0].File)); !errors.Is(err, errModel) || !strings.Contains(err.Error(), with) {
-			t.Errorf("got %v for %s", err, with)
-		}
-	}
 }

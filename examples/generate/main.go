@@ -129,7 +129,7 @@ func generate(ctx context.Context, o options, prompt []int, emit func(token int)
 		return r, err
 	}
 	defer func() { err = errors.Join(err, rt.Close(context.WithoutCancel(ctx))) }()
-	m, err := newModel(t, rt, dev.Info(), files, len(prompt)+o.tokens)
+	m, err := newModel(t, rt, dev.Info(), files, len(prompt), o.tokens)
 	if err != nil {
 		return r, err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/task"
@@ -48,11 +47,13 @@ type model struct {
 	angles                                        *vector
 	x, normed, q, k, v, scores, mixed, gated, ups *vector
 	narrowed, logits                              *vector
-	position                                      int // of the next token
+
+	text   []int // the tokens that were fed
+	prompt int   // how many of them are the prompt
 }
 
-func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *checkpoint, positions int) (*model, error) {
-	m := &model{config: files.config, tracker: t, rt: rt, files: files}
+func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *checkpoint, prompt, more int) (*model, error) {
+	m, positions := &model{config: files.config, tracker: t, rt: rt, files: files, prompt: prompt}, prompt+more
 	m.program, m.library = newProgram(info)
 	queries, keys := m.Heads*m.HeadSize, m.KeyHeads*m.HeadSize
 	for i := 0; i < m.Layers && m.err == nil; i++ {
@@ -68,10 +69,11 @@ func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *che
 		})
 	}
 	m.norm = m.weights("model.norm.weight", m.Hidden)
-	m.embedding = m.weights("model.embed_tokens.weight", m.Vocabulary, m.Hidden)
-	if m.head = m.embedding; !m.Tied && m.err == nil {
+	embedding, head := files.ends()
+	m.embedding = m.weights(embedding, m.Vocabulary, m.Hidden)
+	if m.head = m.embedding; head != embedding && m.err == nil {
 		m.bytesPerToken -= int64(m.embedding.Len()) // a token uses one row of it
-		m.head = m.weights("lm_head.weight", m.Vocabulary, m.Hidden)
+		m.head = m.weights(head, m.Vocabulary, m.Hidden)
 	}
 	if m.err != nil {
 		return nil, m.err
@@ -84,7 +86,7 @@ func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *che
 		*v = m.allocate("activations", n, 1)
 	}
 	if m.err == nil {
-		m.angles, m.err = tracker.Register(t, m.rotations(positions), tracker.Label("angles"), tracker.Priority(1))
+		m.angles, m.err = tracker.Register(t, m.Rope.rotations(positions, m.HeadSize), tracker.Label("angles"), tracker.Priority(1))
 	}
 	return m, m.err
 }
@@ -113,7 +115,13 @@ func (m *model) allocate(label string, n, priority int) (v *vector) {
 
 // feed queues the work that takes in a token.
 func (m *model) feed(ctx context.Context, token int) {
-	row, seen := 2*m.k.Len(), m.position+1
+	row, first, position := 2*m.k.Len(), 0, len(m.text)
+	if position >= m.prompt {
+		first = m.firstSeen(position)
+	}
+	heads := func(position int) task.Arg {
+		return task.ValueOf(headLayout{int32(m.Heads), int32(m.KeyHeads), int32(m.HeadSize), int32(position)})
+	}
 	m.launch(ctx, "widen", m.Hidden, write(m.x), m.embedding.readRows(token, token+1), number(m.embedding.typ))
 	for _, l := range m.layers {
 		m.normalize(ctx, l.attentionNorm)
@@ -121,12 +129,11 @@ func (m *model) feed(ctx context.Context, token int) {
 		m.multiply(ctx, m.k.Write, l.key, m.normed)
 		m.multiply(ctx, m.v.Write, l.value, m.normed)
 
-		// The cache grows by a row, and attention reads all the rows so far.
-		newest, all := task.Data(l.cache.Write(m.position*row, seen*row)), task.Data(l.cache.Read(0, seen*row))
-		heads := task.ValueOf(headLayout{int32(m.Heads), int32(m.KeyHeads), int32(m.HeadSize), int32(m.position)})
-		m.launch(ctx, "rope", (m.q.Len()+m.k.Len())/2, update(m.q), newest, read(m.k), read(m.v), read(m.angles), heads)
-		m.launch(ctx, "score", m.Heads*seen, update(m.scores), read(m.q), all, heads)
-		m.launch(ctx, "attend", m.mixed.Len(), write(m.mixed), read(m.scores), all, heads)
+		// The cache grows by a row, and attention reads the rows so far, counting from first.
+		newest, seen := task.Data(l.cache.Write(position*row, (position+1)*row)), task.Data(l.cache.Read(first*row, (position+1)*row))
+		m.launch(ctx, "rope", (m.q.Len()+m.k.Len())/2, update(m.q), newest, read(m.k), read(m.v), read(m.angles), heads(position))
+		m.launch(ctx, "score", m.Heads*(position+1-first), update(m.scores), read(m.q), seen, heads(position-first))
+		m.launch(ctx, "attend", m.mixed.Len(), write(m.mixed), read(m.scores), seen, heads(position-first))
 		m.add(ctx, l.output, m.mixed)
 
 		m.normalize(ctx, l.mlpNorm)
@@ -135,10 +142,10 @@ func (m *model) feed(ctx context.Context, token int) {
 		m.launch(ctx, "gate", m.Inner, update(m.gated), read(m.ups))
 		m.add(ctx, l.down, m.gated)
 	}
-	m.position++
+	m.text = append(m.text, token)
 }
 
-// next returns the likeliest token after those that were fed.
+// next returns the token to follow those that were fed.
 func (m *model) next(ctx context.Context) (int, error) {
 	m.normalize(ctx, m.norm)
 	m.multiply(ctx, m.logits.Write, m.head, m.normed)
@@ -150,10 +157,9 @@ func (m *model) next(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	defer leases.Release()
-	logits := m.logits.Slice(leases[0])
-	best := slices.Index(logits, slices.Max(logits))
-	if best < 0 {
-		return 0, fmt.Errorf("%w: its result is not a number", errModel)
+	best, err := m.choose(m.logits.Slice(leases[0]), m.text, m.prompt)
+	if err != nil {
+		return 0, err
 	}
 	return best, m.rt.Wait(ctx)
 }

@@ -64,7 +64,7 @@ func (r *reference) turned(x []float64, position int) []float64 {
 	half := r.HeadSize / 2
 	for head := range slices.Chunk(x, r.HeadSize) {
 		for i := range half {
-			sin, cos := math.Sincos(float64(position) / math.Pow(r.Theta, float64(i)/float64(half)))
+			sin, cos := math.Sincos(float64(position) / math.Pow(r.Rope.Theta, float64(i)/float64(half)))
 			z := complex(head[i], head[i+half]) * complex(cos, sin)
 			head[i], head[i+half] = real(z), imag(z)
 		}
@@ -127,7 +127,7 @@ func (r *reference) generate(prompt []int, n int) (all []int) {
 }
 
 var small = config{
-	Type: "llama", Activation: "silu", Positions: 64, Epsilon: 1e-5, Theta: 500,
+	Type: "llama", Activation: "silu", Positions: 64, Epsilon: 1e-5, ropeSettings: ropeSettings{Theta: 500},
 	Vocabulary: 200, Hidden: 36, Inner: 50, Layers: 2, Heads: 6, KeyHeads: 2, HeadSize: 10,
 }
 

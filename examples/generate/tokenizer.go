@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 )
@@ -37,19 +35,33 @@ func (numbers) decode(token int) []byte { return fmt.Appendf(nil, "%d ", token) 
 
 // tokenizerFile is tokenizer.json.
 type tokenizerFile struct {
-	Added []struct {
-		ID      int
-		Content string
-	} `json:"added_tokens"`
+	Added      []marker `json:"added_tokens"`
 	Normalizer *stage
 	Splitter   *stage `json:"pre_tokenizer"`
 	Framer     *stage `json:"post_processor"`
-	Model      struct {
-		Type         string
-		Vocab        json.RawMessage
-		Merges       []merge
-		IgnoreMerges bool `json:"ignore_merges"`
+	Decoder    *stage
+	Model      bytePairs
+}
+
+// transformers switches truncation and padding off unless its caller asks for them.
+const harmlessInTokenizer = "version truncation padding"
+
+// bytePairs is the model of tokenizer.json.
+type bytePairs struct {
+	Type         string
+	Vocab        map[string]int
+	Merges       []merge
+	IgnoreMerges bool `json:"ignore_merges"` // a word that is a piece needs no merging
+	ByteFallback bool `json:"byte_fallback"` // a character that is no piece is spelled in bytes
+}
+
+func (b *bytePairs) UnmarshalJSON(text []byte) error {
+	// idsOf refuses a prompt that would need unk_token.
+	err := decodeSettings(text, b, `unk_token fuse_unk dropout=0 continuing_subword_prefix="" end_of_word_suffix=""`)
+	if b.Type != "BPE" { // which explains any setting that was refused
+		return fmt.Errorf("its type is %q, and only \"BPE\" is known", b.Type)
 	}
+	return err
 }
 
 // A merge is two pieces, written as a list or with a space between them.
@@ -65,78 +77,108 @@ func (m *merge) UnmarshalJSON(text []byte) error {
 }
 
 type tokenizer struct {
-	pipeline
-	ids        map[string]int
-	pieces     map[int]string
-	ranks      map[merge]int
-	wholeWords bool // a word that is a piece needs no merging
+	bytePairs
+	ranks  map[merge]int
+	pieces map[int]string
 
-	added   map[string]int // markers, which are found before anything else is done
-	markers *regexp.Regexp
+	// A prompt goes through these in order.
+	rawMarkers        markerSet
+	normalizer        pipeline
+	normalizedMarkers markerSet
+	splitter          pipeline
+	frame             frame
+
+	speller speller
 }
 
 func readTokenizer(dir string) (*tokenizer, error) {
 	var f tokenizerFile
 	path := filepath.Join(dir, "tokenizer.json")
-	if err := readJSON(path, &f); err != nil {
+	if err := readSettings(path, &f, harmlessInTokenizer); err != nil {
 		return nil, err
 	}
-	t := &tokenizer{pieces: map[int]string{}, ranks: map[merge]int{}, added: map[string]int{}, wholeWords: f.Model.IgnoreMerges}
-	err := fmt.Errorf("its model is %q, and only \"BPE\" is known", f.Model.Type)
-	if f.Model.Type == "BPE" {
-		err = cmp.Or(json.Unmarshal(f.Model.Vocab, &t.ids), t.add(f.Normalizer), t.add(f.Splitter), t.frame(f.Framer))
+	if err := f.override(dir); err != nil {
+		return nil, err
+	}
+	t := &tokenizer{bytePairs: f.Model, ranks: map[merge]int{}, pieces: map[int]string{}}
+	for piece, id := range t.Vocab {
+		t.pieces[id] = piece
+	}
+	for rank, m := range t.Merges {
+		t.ranks[m] = rank
+	}
+	err := cmp.Or(t.normalizer.add(f.Normalizer), t.splitter.add(f.Splitter), t.frame.add(f.Framer), t.speller.add(f.Decoder))
+	if err == nil {
+		err = t.addMarkers(f.Added)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", errModel, path, err)
 	}
-	for piece, id := range t.ids {
-		t.pieces[id] = string(t.bytesOf(piece))
-	}
-	for rank, m := range f.Model.Merges {
-		t.ranks[m] = rank
-	}
-	quoted := []string{`[^\s\S]`} // which matches nothing
-	for _, a := range f.Added {
-		if a.Content != "" {
-			t.added[a.Content], t.pieces[a.ID], quoted = a.ID, a.Content, append(quoted, regexp.QuoteMeta(a.Content))
-		}
-	}
-	if t.markers, err = regexp.Compile(strings.Join(quoted, "|")); err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", errModel, path, err)
-	}
-	t.markers.Longest()
 	return t, nil
 }
 
-func (t *tokenizer) decode(token int) []byte { return []byte(t.pieces[token]) }
+// noToken is the ID of a marker that a setting names, and that is neither added nor a piece.
+const noToken = -1
 
-// bytesOf returns the text that a piece stands for.
-func (t *tokenizer) bytesOf(piece string) (text []byte) {
-	if t.byteLevel {
-		for _, r := range piece {
-			text = append(text, byte(slices.Index(byteRunes[:], r)))
+// addMarkers numbers markers as the tokenizers library does, whatever IDs the files give: by their
+// pieces, or else in order after the last piece. A marker that comes again takes the later options.
+func (t *tokenizer) addMarkers(all []marker) (err error) {
+	known, next := map[string]*marker{}, len(t.Vocab)
+	for _, m := range all {
+		id, isPiece := t.Vocab[m.Content]
+		switch earlier := known[m.Content]; {
+		case m.Content == "" || earlier != nil && m.namedBy != "":
+			continue
+		case earlier != nil:
+			id = earlier.ID
+		case !isPiece && m.namedBy != "":
+			id = noToken
+		case !isPiece:
+			id = next
 		}
-		return text
+		m.ID, known[m.Content], next = id, &m, max(next, id+1)
 	}
-	if b, err := strconv.ParseUint(strings.Trim(piece, "<>"), 0, 8); err == nil && piece == bytePiece(byte(b)) {
-		return []byte{byte(b)}
+	raw, normalized := map[string]*marker{}, map[string]*marker{}
+	for text, m := range known {
+		if m.normalized() {
+			text = t.normalize(text)
+			normalized[text] = m
+		} else {
+			raw[text] = m
+		}
+		t.pieces[m.ID] = text
 	}
-	return []byte(strings.ReplaceAll(piece, "▁", " "))
+	if t.rawMarkers, err = newMarkerSet(raw); err == nil {
+		t.normalizedMarkers, err = newMarkerSet(normalized)
+	}
+	return err
 }
 
-func bytePiece(b byte) string { return fmt.Sprintf("<0x%02X>", b) }
+func (t *tokenizer) normalize(text string) string {
+	return strings.Join(t.normalizer.words(text, false), "")
+}
+
+func (t *tokenizer) decode(token int) []byte {
+	piece, ok := t.pieces[token]
+	if !ok { // a model's vocabulary can be padded past its tokenizer's
+		return nil
+	}
+	return []byte(t.speller.spell(piece))
+}
 
 func (t *tokenizer) encode(text string) ([]int, error) {
 	if !utf8.ValidString(text) {
 		return nil, fmt.Errorf("%w: the prompt is not UTF-8", errUsage)
 	}
-	all := slices.Clone(t.prefix)
-	for i, part := range isolate(text, t.markers.FindAllStringIndex(text, -1)) {
-		if id, ok := t.added[part]; ok {
-			all = append(all, id)
+	all := slices.Clone(t.frame.prefix)
+	for i, p := range t.parts(text) {
+		if m := p.marker; m != nil && m.ID == noToken {
+			return nil, fmt.Errorf("%w: the prompt has its %s %q, which has no token", errModel, m.namedBy, m.Content)
+		} else if m != nil {
+			all = append(all, m.ID)
 			continue
 		}
-		for _, word := range t.words(part, i == 0) {
+		for _, word := range t.splitter.words(p.text, i == 0) {
 			for _, piece := range t.merged(word) {
 				ids, err := t.idsOf(piece)
 				if err != nil {
@@ -146,12 +188,24 @@ func (t *tokenizer) encode(text string) ([]int, error) {
 			}
 		}
 	}
-	return all, nil
+	return append(all, t.frame.suffix...), nil
+}
+
+// parts returns the markers in text, and the normalized text between them.
+func (t *tokenizer) parts(text string) (all []part) {
+	for _, p := range t.rawMarkers.split(text) {
+		if p.marker != nil {
+			all = append(all, p)
+		} else {
+			all = append(all, t.normalizedMarkers.split(t.normalize(p.text))...)
+		}
+	}
+	return all
 }
 
 // merged splits word into characters, and joins neighbours in the order of their ranks.
 func (t *tokenizer) merged(word string) []string {
-	if _, ok := t.ids[word]; ok && t.wholeWords {
+	if _, ok := t.Vocab[word]; ok && t.IgnoreMerges {
 		return []string{word}
 	}
 	pieces := strings.Split(word, "")
@@ -171,13 +225,13 @@ func (t *tokenizer) merged(word string) []string {
 
 // idsOf returns the token of a piece, or else those of its bytes.
 func (t *tokenizer) idsOf(piece string) (ids []int, _ error) {
-	if id, ok := t.ids[piece]; ok {
+	if id, ok := t.Vocab[piece]; ok {
 		return []int{id}, nil
 	}
 	for _, b := range []byte(piece) {
-		id, ok := t.ids[bytePiece(b)]
-		if !ok {
-			return nil, fmt.Errorf("%w: it has no token for %q", errModel, t.bytesOf(piece))
+		id, ok := t.Vocab[bytePiece(b)]
+		if !ok || !t.ByteFallback {
+			return nil, fmt.Errorf("%w: it has no token for %q, and no byte_fallback that spells it", errModel, t.speller.spell(piece))
 		}
 		ids = append(ids, id)
 	}

@@ -3,14 +3,14 @@ package main
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
-// A stage is a normalizer, a pre-tokenizer or a post-processor of tokenizer.json.
+// A stage is a normalizer, a pre-tokenizer, a post-processor or a decoder of tokenizer.json.
 type stage struct {
-	Type                                   string
-	Normalizers, Pretokenizers, Processors []*stage
+	Type                                             string
+	Normalizers, Pretokenizers, Processors, Decoders []*stage
 
 	Prepend, Content, Replacement, Behavior string
 	Pattern                                 struct{ String, Regex string }
@@ -20,17 +20,24 @@ type stage struct {
 	Split                                   *bool
 	Individual                              bool `json:"individual_digits"`
 	Invert                                  bool
+	Stop                                    int
 
 	Single  []struct{ SpecialToken *struct{ ID string } }
 	Special map[string]struct{ IDs []int } `json:"special_tokens"`
 }
 
-// A pipeline cuts text into the words within which pieces merge.
-type pipeline struct {
-	steps     []step
-	byteLevel bool  // pieces have a character of byteRunes for each byte
-	prefix    []int // the tokens before any text
+func (s *stage) UnmarshalJSON(text []byte) error {
+	// These are about offsets, pairs of texts, the start of a decoded text, and a copy of replacement.
+	return decodeSettings(text, s, "trim_offsets pair start str_rep")
 }
+
+// has reports whether s, which may be nil, has a step of the given type.
+func (s *stage) has(typ string) bool {
+	return s != nil && (s.Type == typ || slices.ContainsFunc(slices.Concat(s.Pretokenizers, s.Decoders), func(s *stage) bool { return s.has(typ) }))
+}
+
+// A pipeline changes text, or cuts it into the words within which pieces merge.
+type pipeline struct{ steps []step }
 
 // A step changes or cuts a word. first says that the word starts the text.
 type step func(word string, first bool) []string
@@ -70,10 +77,14 @@ func (p *pipeline) add(s *stage) error {
 		p.steps = append(p.steps, s.markSpaces)
 	case s.Type == "Digits" && s.Individual:
 		return p.cutAt(`\p{N}`)
+	case s.Type == "Digits":
+		return p.cutAt(`\p{N}+`)
 	case s.Type == "Split" && s.Behavior == "Isolated" && !s.Invert:
 		return p.cutAt(s.Pattern.Regex + regexp.QuoteMeta(s.Pattern.String))
-	case s.Type == "ByteLevel" && !unlessFalse(s.PrefixSpace):
-		p.byteLevel = true
+	case s.Type == "ByteLevel":
+		if unlessFalse(s.PrefixSpace) {
+			change(func(w string) string { return " " + strings.TrimPrefix(w, " ") })
+		}
 		defer change(toByteRunes) // after the cut
 		if unlessFalse(s.UseRegex) {
 			return p.cutAt(`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`)
@@ -86,72 +97,47 @@ func (p *pipeline) add(s *stage) error {
 
 func (s *stage) markSpaces(w string, first bool) []string {
 	w = strings.ReplaceAll(w, " ", s.Replacement)
-	if !strings.HasPrefix(w, s.Replacement) && (s.Scheme == "always" || s.Scheme == "first" && first) {
+	always := s.Scheme == "always" || s.Scheme == "" && unlessFalse(s.PrefixSpace) // older files have no scheme
+	if !strings.HasPrefix(w, s.Replacement) && (always || s.Scheme == "first" && first) {
 		w = s.Replacement + w
 	}
 	return []string{w}
 }
 
 // cutAt adds a step that makes a word of each match of pattern.
-//
-// Go's expressions cannot look ahead. These patterns do so in one place, to leave the last of
-// several spaces to the word after them, so the step does that itself. And \s has to include
-// Unicode's spaces.
 func (p *pipeline) cutAt(pattern string) error {
-	const spaces = `\t-\r\x{85}\p{Z}`
-	pattern = strings.NewReplacer(`\s+(?!\S)`, `(?P<run>[`+spaces+`]{2,})`, `[^\s`, `[^`+spaces, `\s`, `[`+spaces+`]`).Replace(pattern)
-	re, err := regexp.Compile(pattern)
-	if err != nil {
-		return err
-	}
-	run := re.SubexpIndex("run")
-	p.steps = append(p.steps, func(w string, _ bool) []string {
-		var matches [][]int
-		for at := 0; ; {
-			m := re.FindStringSubmatchIndex(w[at:])
-			if m == nil || m[0] == m[1] {
-				return isolate(w, matches)
-			}
-			lo, hi := at+m[0], at+m[1]
-			if run >= 0 && m[2*run] >= 0 && hi < len(w) {
-				_, last := utf8.DecodeLastRuneInString(w[:hi])
-				hi -= last
-			}
-			matches, at = append(matches, []int{lo, hi}), hi
-		}
-	})
-	return nil
+	c, err := newCutter(pattern)
+	p.steps = append(p.steps, c.cut)
+	return err
 }
 
-// isolate returns the matches in text, and what lies between them.
-func isolate(text string, matches [][]int) (parts []string) {
-	at := 0
-	for _, m := range append(matches, []int{len(text), len(text)}) {
-		for _, part := range [...]string{text[at:m[0]], text[m[0]:m[1]]} {
-			if part != "" {
-				parts = append(parts, part)
+// A frame is the tokens that the post-processor puts around a text.
+type frame struct{ prefix, suffix []int }
+
+// add takes in the post-processor s, which may be nil.
+func (f *frame) add(s *stage) error {
+	switch {
+	case s == nil || s.Type == "ByteLevel":
+	case s.Type == "Sequence":
+		for _, inner := range s.Processors {
+			if err := f.add(inner); err != nil {
+				return err
 			}
 		}
-		at = m[1]
-	}
-	return parts
-}
-
-// frame notes the tokens that the post-processor s, which may be nil, puts before a text.
-func (p *pipeline) frame(s *stage) error {
-	if s == nil || s.Type == "ByteLevel" {
-		return nil
-	}
-	if s.Type != "Sequence" && s.Type != "TemplateProcessing" {
-		return fmt.Errorf("its post-processor %q is unknown", s.Type)
-	}
-	for _, inner := range s.Processors {
-		if err := p.frame(inner); err != nil {
-			return err
+	case s.Type == "TemplateProcessing" && f.prefix == nil && f.suffix == nil:
+		side, texts := &f.prefix, 0
+		for _, item := range s.Single {
+			if item.SpecialToken == nil {
+				side, texts = &f.suffix, texts+1
+			} else {
+				*side = append(*side, s.Special[item.SpecialToken.ID].IDs...)
+			}
 		}
-	}
-	for i := 0; i < len(s.Single) && s.Single[i].SpecialToken != nil; i++ {
-		p.prefix = append(p.prefix, s.Special[s.Single[i].SpecialToken.ID].IDs...)
+		if texts != 1 {
+			return fmt.Errorf("its post_processor has the text %d times", texts)
+		}
+	default:
+		return fmt.Errorf("its post_processor %q is unknown, or comes twice", s.Type)
 	}
 	return nil
 }
