@@ -50,6 +50,7 @@ func TestDamagedFolderNamesTheCause(t *testing.T) {
 		"mlp_bias":               {"config.json", replacing(`{`, `{"mlp_bias":true,`)},
 		"not saved as UTF-8":     {"config.json", holding([]byte("\xff\xfe{\x00}\x00"))},
 		`rope type "yarn"`:       {"config.json", replacing(`"rope_scaling":{}`, `"rope_scaling":{"type":"yarn"}`)},
+		"line 3: invalid":        {"config.json", holding([]byte("\ufeff{\r\n\"a\": 1,\r\n}"))},
 		"unexpected end":         {"config.json", func(b []byte) []byte { return b[:20] }},
 	} {
 		dir := writeModel(t, small, float32Type, 2)

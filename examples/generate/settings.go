@@ -87,7 +87,11 @@ func readFile(file string, decode func(text []byte) error) error {
 	if !utf8.Valid(text) { // package json would replace the bytes, and so change a token
 		return fmt.Errorf("%w: %s: it is not saved as UTF-8", errModel, file)
 	}
-	if err := decode(bytes.TrimPrefix(text, []byte("\ufeff"))); err != nil {
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	if err := decode(text); err != nil {
+		if syntax := new(json.SyntaxError); errors.As(err, &syntax) {
+			err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+		}
 		return fmt.Errorf("%w: %s: %w", errModel, file, err)
 	}
 	return nil
