@@ -13,6 +13,8 @@ const (
 	// maxGap is the most bytes between rows that are read with them. Copying these takes
 	// about as long as a system call, and they span no whole page, which would cost the disk a read.
 	maxGap int64 = 4<<10 - 1
+	// scratchSize is the most that ReadFile reads at once for rows that lie close together.
+	scratchSize = 32 << 10
 )
 
 // A FilePart is one rectangle of a copy between a file and host memory.
@@ -28,11 +30,9 @@ func ReadFile(parts []FilePart) error {
 	return inParallel(parts, up, func(rows []hostRows) error {
 		var r fileReader
 		if wantScratch(rows) {
-			select {
-			case r.scratch = <-spareScratch():
-				defer func() { spareScratch() <- r.scratch }()
-			default: // each row gets a read of its own
-			}
+			scratch := spareScratch.Get().(*[scratchSize]byte)
+			defer spareScratch.Put(scratch)
+			r.scratch = scratch[:]
 		}
 		return r.read(rows, nil)
 	})
@@ -43,14 +43,9 @@ func WriteFile(parts []FilePart) error {
 	return inParallel(parts, down, func(rows []hostRows) error { return writeRows(rows, nil) })
 }
 
-// spareScratch holds all the memory that ReadFile uses in a process: 256 KiB.
-var spareScratch = sync.OnceValue(func() chan []byte {
-	spare := make(chan []byte, 8)
-	for range cap(spare) {
-		spare <- make([]byte, 32<<10)
-	}
-	return spare
-})
+// spareScratch spares ReadFile an allocation for each piece. It holds only bytes: a channel that
+// trackers shared would belong to the synctest bubble that made it, and be fatal in the next.
+var spareScratch = sync.Pool{New: func() any { return new([scratchSize]byte) }}
 
 // inParallel cuts parts into pieces, oriented as reads, and gives each to do.
 func inParallel(parts []FilePart, d direction, do func([]hostRows) error) error {
