@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/region"
 )
 
@@ -169,7 +170,7 @@ func (b *batch) run(ctx context.Context) (err error) {
 			return moves[0].st.waitError("a copy", ctx.Err())
 		}
 	}
-	if err != nil && mayRetry(moves, err) {
+	if err != nil && (mayRetry(moves, err) || disk.IsDamage(err)) { // publish has withdrawn damaged bytes
 		return nil
 	}
 	return err

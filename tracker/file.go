@@ -3,16 +3,18 @@ package tracker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
 
 	"github.com/residency/residency/internal/disk"
-	"github.com/residency/residency/region"
 )
 
 // A FileError is a failure of a buffer's file or of the spill file. No valid copy has been
-// dropped, so the call can be repeated once the cause is mended. Its fields are:
+// dropped, so the call can be repeated once the cause is mended. But the bytes that a failed sync
+// leaves in doubt, or that a file turns out not to have, are lost unless another memory has them.
+// Reading those gives a LostError with the FileError as its cause. Its fields are:
 //
 //	Op     string // "open", "read", "write", "sync" or "close"
 //	Path   string // the file, or the folder if no spill file could be made in it
@@ -26,6 +28,7 @@ type FileError = disk.Error
 // RegisterFile makes a buffer of the n elements that start at a byte offset in f, as they lie
 // in memory. Unless it is ReadOnly, f must be open for writing too, and those bytes must be in
 // no other buffer of t. Keep f open, and leave those bytes alone, until the buffer has ended.
+// Sync f only through Flush: the system tells a failure to the first caller alone.
 //
 // Bytes are read when a lease needs them, and those for a device go straight through its
 // staging. The host caches its own under any HostBudget. Written bytes reach the file when they
@@ -36,7 +39,10 @@ type FileError = disk.Error
 // the others has that value or one that was written since, in any mix.
 func RegisterFile[T any](t *Tracker, f *os.File, offset int64, n int, opts ...BufferOption) (*Buffer[T], error) {
 	b, err := t.newBuffer(reflect.TypeFor[T](), n, func(b *buffer) (disk.Store, error) {
-		file, err := disk.Section(f, offset, b.size(), !b.readOnly)
+		file, err := t.buffers.files.Section(f, offset, b.size(), !b.readOnly, b.name())
+		if errors.As(err, new(*disk.OverlapError)) {
+			return nil, fail(ErrOverlap, "%v", err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("tracker: registering a file: %w", err)
 		}
@@ -45,33 +51,14 @@ func RegisterFile[T any](t *Tracker, f *os.File, offset int64, n int, opts ...Bu
 	if err != nil {
 		return nil, err
 	}
-	b.st.Load().unsynced = newRangeSet()
 	if err := t.add(b); err != nil {
+		b.st.Load().store.Close()
 		return nil, err
 	}
 	return (*Buffer[T])(&b.handle), nil
 }
 
 func (b *buffer) isFile() bool { return b.onDisk && !b.owned }
-
-// addFileLocked lists the file buffer b, unless it shares bytes with another and either can
-// be written.
-func (r *registry) addFileLocked(b *buffer) error {
-	file := b.st.Load().store.(*disk.File)
-	rivals, own := r.files[:], r.files[0]
-	if b.readOnly {
-		rivals, own = r.files[:1], r.files[1]
-	}
-	for _, all := range rivals {
-		for o, theirs := range all {
-			if file.Overlaps(theirs) {
-				return fail(ErrOverlap, "buffer %q has some of those bytes of the file, and one of the two can be written", o.name())
-			}
-		}
-	}
-	own[b] = file
-	return nil
-}
 
 // Flush brings the buffer's latest contents to its slice, or to its file, which it then syncs.
 // It waits for writers like a read, evicts nothing, and passes over lost bytes. For a buffer
@@ -106,19 +93,21 @@ func (b *buffer) flush(ctx context.Context, all Access) error {
 // the disk under way. It unlocks st.mu meanwhile.
 //
 // The system may drop what a failed sync did not store. So those bytes no longer count as valid
-// in the file if another memory has them, and the next try writes them again.
+// in the file: the next try writes them again if another memory has them, and otherwise they are lost.
 func (st *state) syncLocked() error {
 	if !st.buf.isFile() || st.buf.readOnly {
 		return nil
 	}
-	written := st.unsynced
-	st.unsynced = newRangeSet()
+	before := st.damage
 	err := st.unlocked(st.store.Sync)
-	if err == nil {
-		return nil
+	st.withdrawDamagedLocked(st.buf.all())
+	// The store tells a failure once, maybe to a racing call, and a read may have found damage too.
+	// Either way the file lacks bytes that the caller has just counted on.
+	if err == nil && st.damage != before {
+		err = st.damage.Cause
 	}
-	for run := range written.Segments(st.buf.all()) {
-		st.changeLocked(region.Contiguous(run), func(c validSet) validSet { return c.Without(&st.home, c) })
+	if err != nil {
+		return fmt.Errorf("tracker: syncing buffer %q: %w", st.buf.name(), err)
 	}
-	return fmt.Errorf("tracker: syncing buffer %q: %w", st.buf.name(), err)
+	return nil
 }

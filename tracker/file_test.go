@@ -7,12 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/tracker"
 )
@@ -163,36 +161,6 @@ func TestDamagedFileIsNamedAndLosesNothing(t *testing.T) {
 	closed := w.file(chunk, tracker.ReadOnly())
 	w.ok(closed.f.Close())
 	w.failsOn(w.refuses(w.d[0], closed.Read(0, chunk), os.ErrClosed), closed.f.Name(), os.ErrClosed)
-}
-
-// A forgetfulStore fails its first Sync, and forgets what was written before.
-type forgetfulStore struct {
-	disk.Store
-	failed *atomic.Bool
-}
-
-func (s forgetfulStore) WriteAt(b []byte, off int64) (int, error) {
-	if !s.failed.Load() {
-		return len(b), nil
-	}
-	return s.Store.WriteAt(b, off)
-}
-
-func (s forgetfulStore) Sync() error {
-	if !s.failed.Swap(true) {
-		return &disk.Error{Op: "sync", Err: sim.ErrInjected}
-	}
-	return s.Store.Sync()
-}
-
-func TestBytesAreWrittenAgainAfterAFailedSync(t *testing.T) {
-	w := tieredWorld(t, mib)
-	f := w.file(chunk)
-	tracker.WrapStore(f.Buffer, func(s disk.Store) disk.Store { return forgetfulStore{s, new(atomic.Bool)} })
-	w.update(w.d[0], f.buffer, 100, 200, 1)
-	w.is(f.Unregister(w.ctx), sim.ErrInjected)
-	w.ok(f.Unregister(w.ctx))
-	w.stored(f)
 }
 
 func TestFlushWritesASliceBack(t *testing.T) {

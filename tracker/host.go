@@ -92,7 +92,7 @@ func (t *Tracker) openHost() {
 	hook.Offer[hook.Memory](t.disk, memoryHooks{t.disk})
 	if t.broken == nil && t.hostBudgeted && t.spillDir != "" {
 		var err error
-		if t.spill, err = disk.NewSpill(t.spillDir, t.spillLimit); err != nil {
+		if t.spill, err = t.buffers.files.NewSpill(t.spillDir, t.spillLimit); err != nil {
 			t.broken = fmt.Errorf("tracker: %w", err)
 		}
 	}
@@ -104,6 +104,7 @@ func (t *Tracker) closeHost(ctx context.Context) {
 	if t.spill != nil {
 		err = errors.Join(err, t.spill.Close())
 	}
+	t.buffers.files.Wait()
 	if err != nil {
 		t.log.Warn("releasing the host's resources failed", "error", err)
 	}

@@ -227,14 +227,11 @@ func (h *readHistory) swap(key, now uint64) (before uint64) {
 }
 
 // noteTiersLocked follows the start of c, for a buffer whose home is the disk. A copy between a
-// device and a replica on the host is a use of that, and a file will need a sync.
+// device and a replica on the host is a use of that.
 func (c *copyOp) noteTiersLocked() {
-	st, used := c.dst.st, c.dst
+	used := c.dst
 	switch {
 	case c.src == nil:
-		return
-	case c.dst == &st.home && st.buf.isFile():
-		st.unsynced.Set(c.box.Bounds(), struct{}{})
 		return
 	case c.dst.memory.isDevice():
 		used = c.src

@@ -142,6 +142,9 @@ func (f *move) publish() {
 			st.noteIfCoveredLocked(c.src, c.dst)
 		}
 	}
+	if st.buf.onDisk {
+		f.withdrawDamagedLocked()
+	}
 	st.moves.Remove(f)
 	st.changes.Fire(f)
 	st.selfCheckLocked()

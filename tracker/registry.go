@@ -19,8 +19,9 @@ type registry struct {
 	byBase *xsync.MapOf[uintptr, *buffer]
 
 	mu      sync.Mutex
-	ordered *region.Map[*buffer]       // guarded by mu; by address, for interior addresses and overlaps
-	files   *[2]map[*buffer]*disk.File // guarded by mu; those from RegisterFile: writable, then read-only
+	ordered *region.Map[*buffer] // guarded by mu; by address, for interior addresses and overlaps
+
+	files *disk.Files // immutable; it finds overlaps among those from RegisterFile
 }
 
 // An extent is where a buffer's host bytes lie. They are on the heap or outside
@@ -33,7 +34,7 @@ type extent struct {
 func (r *registry) init() {
 	r.byID = xsync.NewMapOf[ID, *buffer]()
 	r.byBase = xsync.NewMapOf[uintptr, *buffer]()
-	r.files = &[2]map[*buffer]*disk.File{{}, {}}
+	r.files = disk.NewFiles()
 	r.ordered = region.NewMap[*buffer](nil)
 }
 
@@ -70,11 +71,6 @@ func (r *registry) add(b *buffer) error {
 		}
 		r.indexLocked(e)
 	}
-	if b.isFile() {
-		if err := r.addFileLocked(b); err != nil {
-			return err
-		}
-	}
 	r.byID.Store(b.id, b)
 	return nil
 }
@@ -107,10 +103,6 @@ func (r *registry) remove(b *buffer) (bytes []byte) {
 		r.byBase.Delete(e.lo)
 		bytes = b.bytes()
 		b.base.Store(nil)
-	}
-	if b.isFile() {
-		delete(r.files[0], b)
-		delete(r.files[1], b)
 	}
 	return bytes
 }

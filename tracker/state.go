@@ -63,9 +63,10 @@ type rare struct {
 	priority int
 
 	store     disk.Store // of a buffer whose home is the disk; immutable
-	unsynced  rangeSet   // written to a file since it was last synced
 	charged   rangeSet   // the pages of an owned buffer that the host's budget is charged for
 	homeEnded bool       // so no page is charged any more
+
+	damage *validity.Loss // why bytes were last withdrawn from the store; a new value each time
 
 	shadow *shadow      // in debug mode
 	misuse *MisuseError // not yet reported

@@ -3,9 +3,7 @@ package disk
 import (
 	"errors"
 	"io"
-	"os"
-	"slices"
-	"syscall"
+	"sync"
 
 	"github.com/residency/residency/region"
 )
@@ -16,19 +14,23 @@ const granule = 64 << 10
 
 // An area is the Store of one buffer in a spill file.
 type area struct {
-	// Immutable.
-	spill *Spill
-	size  int64
+	checked
+	spill *Spill // immutable
 
-	// Guarded by spill.mu. The maps are nil until the first use.
-	shifts *region.Map[int64] // for granules that have space: the offset in the file, less that in the buffer
-	live   *set               // bytes written, or being written, and not freed; a granule with none has no space
-	closed bool
+	mu sync.Mutex
+	// shifts has, for the granules that have space, the offset in the file less that in the buffer.
+	// It is guarded by mu, and nil until the first write. A granule loses its space only while all
+	// of it is locked in inUse, so no write can land in a place that another area has by then.
+	shifts *region.Map[int64]
 }
 
 // Area returns a Store for a buffer of the given size. It takes space in the file as it is
 // written, and its Sync does nothing, since the file does not outlive a crash.
-func (s *Spill) Area(size int64) Store { return &area{spill: s, size: size} }
+func (s *Spill) Area(size int64) Store {
+	a := &area{spill: s}
+	a.medium, a.size, a.behind = a, size, s.files.behind
+	return a
+}
 
 // An extent is bytes of a buffer that lie together in the file, shift bytes further on.
 type extent struct {
@@ -36,19 +38,16 @@ type extent struct {
 	shift int64
 }
 
-func (a *area) admitLocked(p []byte, off int64) error {
-	if a.closed || a.spill.closed {
-		return os.ErrClosed
-	}
-	if a.shifts == nil {
-		a.shifts, a.live = region.NewMap(func(a, b int64) bool { return a == b }), newSet()
-	}
-	return checkBounds(off, len(p), a.size)
-}
+func (e extent) inFile() region.Range { return region.Range{Lo: e.Lo + e.shift, Hi: e.Hi + e.shift} }
 
-func (a *area) appendExtentsLocked(extents []extent, r region.Range) []extent {
-	for part, shift := range a.shifts.Segments(r) {
-		extents = append(extents, extent{part, shift})
+// appendExtents appends those parts of the n bytes at off that have space.
+func (a *area) appendExtents(extents []extent, off, n int64) []extent {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.shifts != nil {
+		for part, shift := range a.shifts.Segments(region.Range{Lo: off, Hi: off + n}) {
+			extents = append(extents, extent{part, shift})
+		}
 	}
 	return extents
 }
@@ -59,116 +58,120 @@ func (a *area) granules(r region.Range) region.Range {
 	return region.Range{Lo: r.Lo &^ (granule - 1), Hi: last + min(granule, a.size-last)}
 }
 
-func (a *area) ReadAt(p []byte, off int64) (int, error) {
-	s := a.spill
-	var few [4]extent
-	extents := few[:0]
-	s.mu.Lock()
-	err := a.admitLocked(p, off)
-	if err == nil {
-		extents = a.appendExtentsLocked(extents, region.Range{Lo: off, Hi: off + int64(len(p))})
+// reserve gives space to all of the granules of r, or else to none.
+func (a *area) reserve(r region.Range) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.shifts == nil {
+		a.shifts = region.NewMap(equal[int64])
 	}
-	length := s.length
-	s.mu.Unlock()
-	if err != nil {
-		return 0, s.failed("read", 0, err)
-	}
-	for _, e := range extents {
-		n, err := s.file.ReadAt(p[e.Lo-off:e.Hi-off], e.Lo+e.shift)
-		// The file may end inside its last granule, after all that was written there.
-		if at := e.Lo + e.shift + int64(n); err != nil && (!errors.Is(err, io.EOF) || at < length) {
-			return int(e.Lo-off) + n, s.failed("read", at, err)
-		}
-	}
-	if len(extents) > 0 {
-		if err := s.intact(); err != nil {
-			return 0, s.failed("read", extents[0].Lo+extents[0].shift, err)
-		}
-	}
-	return len(p), nil
-}
-
-func (a *area) WriteAt(p []byte, off int64) (int, error) {
-	s, r := a.spill, region.Range{Lo: off, Hi: off + int64(len(p))}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := a.admitLocked(p, off); err != nil || r.Empty() {
-		return 0, s.failed("write", 0, err)
-	}
-	if err := a.placeLocked(a.granules(r)); err != nil {
-		return 0, s.failed("write", s.limit, err)
-	}
-	// The bytes are live from now on, so that a Free of their neighbours leaves them their space.
-	fresh := slices.Collect(a.live.Gaps(r))
-	a.live.Set(r, struct{}{})
-	var few [4]extent
-	for _, e := range a.appendExtentsLocked(few[:0], r) {
-		s.mu.Unlock()
-		n, err := s.file.WriteAt(p[e.Lo-off:e.Hi-off], e.Lo+e.shift)
-		s.mu.Lock()
-		if err != nil {
-			for _, gap := range fresh {
-				a.freeLocked(gap)
-			}
-			return int(e.Lo-off) + n, s.failed("write", e.Lo+e.shift+int64(n), err)
-		}
-		s.wroteLocked(region.Range{Lo: e.Lo + e.shift, Hi: e.Hi + e.shift})
-	}
-	return len(p), nil
-}
-
-// placeLocked gives space to all of the granules, or else to none.
-func (a *area) placeLocked(granules region.Range) error {
-	s := a.spill
 	var need int64
-	for gap := range a.shifts.Gaps(granules) {
+	for gap := range a.shifts.Gaps(a.granules(r)) {
 		need += gap.Len()
 	}
-	if need > s.space.free {
-		return causef(syscall.ENOSPC, "the spill file is at its limit of %d B: %d B are free and %d B needed", s.limit, s.space.free, need)
+	if need == 0 {
+		return nil
 	}
-	for gap := range a.shifts.Gaps(granules) {
+	places, err := a.spill.take(need)
+	if err != nil {
+		return err
+	}
+	for gap := range a.shifts.Gaps(a.granules(r)) {
 		for !gap.Empty() {
-			got := s.space.take(gap.Len())
-			a.shifts.Set(region.Range{Lo: gap.Lo, Hi: gap.Lo + got.Len()}, got.Lo-gap.Lo)
-			gap.Lo += got.Len()
+			place := &places[0]
+			n := min(gap.Len(), place.Len())
+			a.shifts.Set(region.Range{Lo: gap.Lo, Hi: gap.Lo + n}, place.Lo-gap.Lo)
+			gap.Lo, place.Lo = gap.Lo+n, place.Lo+n
+			if place.Empty() {
+				places = places[1:]
+			}
 		}
 	}
 	return nil
 }
 
+func (a *area) read(p []byte, off int64) error {
+	for _, e := range a.appendExtents(make([]extent, 0, 4), off, int64(len(p))) {
+		part := p[e.Lo-off : e.Hi-off]
+		n, err := a.spill.file.ReadAt(part, e.inFile().Lo)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return a.spill.failed("read", e.inFile().Lo+int64(n), err)
+		}
+		// The file may end inside a granule, whose rest will be zeros once the file has grown. If
+		// it ends there because it was truncated, the checksums tell.
+		clear(part[n:])
+	}
+	return nil
+}
+
+func (a *area) write(p []byte, off int64) error {
+	for _, e := range a.appendExtents(make([]extent, 0, 4), off, int64(len(p))) {
+		n, err := a.spill.file.WriteAt(p[e.Lo-off:e.Hi-off], e.inFile().Lo)
+		if err != nil {
+			return a.spill.failed("write", e.inFile().Lo+int64(n), err)
+		}
+		a.behind.wrote(a.spill, e.inFile())
+	}
+	return nil
+}
+
+func (a *area) mismatch(r region.Range) error {
+	var inFile region.Range
+	for _, e := range a.appendExtents(nil, r.Lo, r.Len()) {
+		inFile = inFile.Hull(e.inFile())
+	}
+	return a.spill.mismatch(inFile)
+}
+
+// failed names no offset, as a call that is refused has no place in the file.
+func (a *area) failed(op string, _ int64, cause error) error { return a.spill.failed(op, 0, cause) }
+
+func (a *area) WriteAt(p []byte, off int64) (int, error) {
+	if err := a.writeAt(p, off); err != nil {
+		a.release(region.Range{Lo: off, Hi: off + int64(len(p))})
+		return 0, err
+	}
+	return len(p), nil
+}
+
 func (*area) Sync() error { return nil }
 
 func (a *area) Free(r region.Range) {
-	a.spill.mu.Lock()
-	defer a.spill.mu.Unlock()
-	a.freeLocked(r)
+	a.ledger.forget(r)
+	a.release(r)
 }
 
-func (a *area) freeLocked(r region.Range) {
-	if r = r.Intersect(region.Range{Hi: a.size}); r.Empty() || a.shifts == nil {
+// release gives back the space of those granules of r that have no written bytes.
+func (a *area) release(r region.Range) {
+	if r = r.Intersect(region.Range{Hi: a.size}); r.Empty() {
 		return
 	}
-	a.live.Delete(r)
-	// Only the first and the last granule can have other bytes.
-	dead := a.granules(r)
-	for range a.live.Segments(region.Range{Lo: dead.Lo, Hi: r.Lo}) {
-		dead.Lo += granule
-		break
+	r = a.granules(r)
+	defer a.inUse.unlock(a.inUse.lock(r, true))
+	var dead []extent
+	for _, e := range a.appendExtents(nil, r.Lo, r.Len()) {
+		for at := e.Lo; at < e.Hi; {
+			whole := a.granules(region.Range{Lo: at, Hi: at + 1})
+			part, last := whole.Intersect(e.Range), len(dead)-1
+			switch {
+			case a.ledger.anyWritten(whole):
+			case last >= 0 && dead[last].Hi == at && dead[last].shift == e.shift:
+				dead[last].Hi = part.Hi // one hole costs less than many
+			default:
+				dead = append(dead, extent{part, e.shift})
+			}
+			at = part.Hi
+		}
 	}
-	for range a.live.Segments(region.Range{Lo: r.Hi, Hi: dead.Hi}) {
-		dead.Hi = (r.Hi - 1) &^ (granule - 1)
-		break
+	for _, e := range dead {
+		a.mu.Lock()
+		a.shifts.Delete(e.Range)
+		a.mu.Unlock()
+		a.spill.give(e.inFile())
 	}
-	for part, shift := range a.shifts.Segments(dead) {
-		a.spill.space.give(region.Range{Lo: part.Lo + shift, Hi: part.Hi + shift})
-	}
-	a.shifts.Delete(dead)
 }
 
 func (a *area) Close() {
-	a.spill.mu.Lock()
-	defer a.spill.mu.Unlock()
-	a.freeLocked(everything)
-	a.closed, a.shifts, a.live = true, nil, nil
+	a.closed.Store(true)
+	a.Free(everything)
 }

@@ -1,49 +1,116 @@
 package disk
 
-import "github.com/residency/residency/region"
+import (
+	"sync"
 
-// A write to the spill file returns once the system's cache has the bytes. This file covers
-// what happens after that, when the system stores them.
+	"github.com/residency/residency/region"
+)
 
-// storeEvery is how many written bytes are sent to the disk together.
-const storeEvery = 8 << 20
+// A write returns once the system's cache has the bytes. Left alone, the system keeps the disk
+// idle until such dirty pages take a good part of the machine's memory. A container is charged for
+// them and cannot drop them, so they would undo the host's budget. This file has them stored early.
+//
+// It does so by syncing. Linux's sync_file_range costs less, but does nothing on an overlay, which
+// is what a container usually writes to.
 
-// wroteLocked follows a write of the bytes r of the file, and sends them to the disk once there
-// are enough. Left alone, the system keeps the disk idle until unwritten pages take a good part
-// of its memory, which is the memory that spilling is meant to spare.
-func (s *Spill) wroteLocked(r region.Range) {
-	s.length = max(s.length, r.Hi)
-	s.unsent, s.unsentBytes = s.unsent.Hull(r), s.unsentBytes+r.Len()
-	if s.unsentBytes >= storeEvery && !s.sending && !s.closed {
-		s.sending = true
-		s.sender.Go(s.send)
+const (
+	// storeAt is how many dirty bytes start a sync. With fewer, its fixed cost would show.
+	storeAt = 8 << 20
+	// maxDirty is how many dirty bytes make writes wait. It leaves room to write during a sync.
+	maxDirty = 32 << 20
+)
+
+// A storer is a file that can be synced in the background.
+type storer interface {
+	// store syncs the file. Nobody waits for the result, so it has to keep a failure for later.
+	store()
+}
+
+// A backlog is the pages of one file that were written since its last sync began. Narrow rows
+// dirty far more than their own bytes, and counting each row's page would count that many times.
+type backlog struct {
+	pages *set
+	bytes int64
+}
+
+// A writeBehind bounds the dirty pages of all the files of one tracker. A bound for each file
+// would be none for a program with many files.
+type writeBehind struct {
+	worker sync.WaitGroup // the goroutine of run
+
+	mu     sync.Mutex // never held during a sync
+	shrank sync.Cond  // fires when dirty falls
+	// Guarded by mu.
+	backlogs map[storer]*backlog
+	dirty    int64 // the bytes of the backlogs, and of the one that run is storing
+	running  bool
+}
+
+func newWriteBehind() *writeBehind {
+	w := &writeBehind{backlogs: map[storer]*backlog{}}
+	w.shrank.L = &w.mu
+	return w
+}
+
+// awaitRoom precedes a write. It waits while the disk is too far behind.
+func (w *writeBehind) awaitRoom() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.dirty >= maxDirty {
+		w.shrank.Wait()
 	}
 }
 
-// send has a goroutine of its own, because it waits whenever the disk's queue is full.
-func (s *Spill) send() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for s.unsentBytes >= storeEvery && !s.closed {
-		r := s.unsent
-		s.unsent, s.unsentBytes = region.Range{}, 0
-		s.mu.Unlock()
-		startStoring(s.file, r)
-		s.mu.Lock()
+// wrote follows a write of the bytes r of a file.
+func (w *writeBehind) wrote(file storer, r region.Range) {
+	r = region.Range{Lo: r.Lo &^ (pageSize - 1), Hi: roundUp(r.Hi, pageSize)}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	b := w.backlogs[file]
+	if b == nil {
+		b = &backlog{pages: newSet()}
+		w.backlogs[file] = b
 	}
-	s.sending = false
+	for gap := range b.pages.Gaps(r) {
+		b.pages.Set(gap, struct{}{})
+		b.bytes += gap.Len()
+		w.dirty += gap.Len()
+	}
+	if w.dirty >= storeAt && !w.running {
+		w.running = true
+		w.worker.Go(w.run)
+	}
 }
 
-// intact returns an error if the system has ever failed to store bytes of the file. It then drops
-// them in time, and a read gets older ones with no error. It does not say which they were, so
-// from then on no read can be trusted.
-func (s *Spill) intact() error {
-	s.damageMu.Lock()
-	defer s.damageMu.Unlock()
-	if s.damage == nil {
-		if err := s.storeError(s.file); err != nil {
-			s.damage = causef(err, "the system failed to store bytes that were spilled earlier: %v", err)
+// forget drops the backlog of a file that is about to be synced in another way, or has ended.
+func (w *writeBehind) forget(file storer) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if b := w.backlogs[file]; b != nil {
+		delete(w.backlogs, file)
+		w.dirty -= b.bytes
+		w.shrank.Broadcast()
+	}
+}
+
+// run stores the largest backlog until little is left.
+func (w *writeBehind) run() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.dirty >= storeAt {
+		var file storer
+		var bytes int64
+		for f, b := range w.backlogs {
+			if b.bytes > bytes {
+				file, bytes = f, b.bytes
+			}
 		}
+		delete(w.backlogs, file)
+		w.mu.Unlock()
+		file.store()
+		w.mu.Lock()
+		w.dirty -= bytes
+		w.shrank.Broadcast()
 	}
-	return s.damage
+	w.running = false
 }

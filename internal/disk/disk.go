@@ -1,5 +1,7 @@
-// Package disk keeps the bytes of buffers in files: a section of a user's file (file.go), or
-// an area of the spill file (spill.go, area.go, behind.go). It knows nothing of validity.
+// Package disk keeps the bytes of buffers in files: a section of a user's file (section.go, files.go,
+// sync.go), or an area of the spill file (area.go, spill.go, space.go). Both kinds check what they
+// read (checked.go, ledger.go), and have their writes stored early (behind.go). It knows nothing of
+// validity.
 package disk
 
 import (
@@ -7,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 
 	"github.com/residency/residency/region"
 )
@@ -17,17 +20,36 @@ import (
 // A call does all its work or returns an *Error. After a failed write, the bytes that it
 // names are undefined. Calls on disjoint bytes may run at once. A read may also span bytes
 // that were never written, or that another call writes or frees; it gets undefined values for those.
+//
+// Written bytes that the file turns out not to have, or that a failed sync leaves in doubt, are
+// damaged until they are written again. A read of any of them fails, and IsDamage tells that apart.
 type Store interface {
 	io.ReaderAt
 	io.WriterAt
-	// Sync makes the writes so far survive a crash. After a failure they must be written
-	// again: a system may drop the pages that it could not write, and report that only once.
+	// Sync makes the writes so far survive a crash, and does nothing if they already do. It also
+	// returns, once, the failure of any other sync of the file that left them in doubt.
 	Sync() error
+	// Damaged returns the bytes known to be damaged in the pages that the range touches.
+	Damaged(region.Range) []Damage
 	// Free says that the bytes are no longer needed.
 	Free(region.Range)
 	// Close frees all bytes. No call may be under way, and later ones fail.
 	Close()
 }
+
+// A Damage is bytes that a Store no longer has.
+type Damage struct {
+	region.Range
+	Err error // an *Error
+}
+
+// A damageError is the failure of a read of damaged bytes.
+type damageError struct{ error }
+
+func (e damageError) Unwrap() error { return e.error }
+
+// IsDamage reports whether err is from a read of damaged bytes, which repeating would not mend.
+func IsDamage(err error) bool { return errors.As(err, new(damageError)) }
 
 // An Error is a failure to use a registered file or the spill file.
 //
@@ -53,18 +75,24 @@ func (e *Error) Error() string {
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-// newError returns an *Error, or nil if err is. It strips what package os adds to a cause.
+// newError returns an *Error, or nil if err is.
 func newError(op, path string, offset int64, err error) error {
 	if err == nil {
 		return nil
 	}
-	if path := (*fs.PathError)(nil); errors.As(err, &path) {
-		err = path.Err
-	}
+	err = bare(err)
 	if errors.Is(err, io.EOF) {
 		err = errTruncated
 	}
 	return &Error{Op: op, Path: path, Offset: offset, Err: portable(err)}
+}
+
+// bare strips the operation and the path that package os adds to a cause.
+func bare(err error) error {
+	if path := (*fs.PathError)(nil); errors.As(err, &path) {
+		return path.Err
+	}
+	return err
 }
 
 // A cause has a message of its own, and matches a well-known error.
@@ -80,7 +108,19 @@ func causef(kind error, format string, args ...any) error {
 	return &cause{fmt.Sprintf(format, args...), kind}
 }
 
-var errTruncated = causef(io.ErrUnexpectedEOF, "the file has been truncated")
+var (
+	errTruncated = causef(io.ErrUnexpectedEOF, "the file has been truncated")
+	errMismatch  = errors.New("the file does not have the bytes that were written to it")
+)
+
+// control calls do with the descriptor of f, or returns os.ErrClosed.
+func control(f *os.File, do func(fd uintptr)) error {
+	conn, err := f.SyscallConn()
+	if err != nil || conn.Control(do) != nil {
+		return os.ErrClosed
+	}
+	return nil
+}
 
 // checkBounds returns an error unless n bytes at off lie in a buffer of the given size.
 func checkBounds(off int64, n int, size int64) error {

@@ -15,7 +15,7 @@ var everything = region.Range{Hi: math.MaxInt64}
 // A set is a set of bytes.
 type set = region.Map[struct{}]
 
-func newSet() *set { return region.NewMap(func(_, _ struct{}) bool { return true }) }
+func newSet() *set { return region.NewMap(equal[struct{}]) }
 
 // space is the free bytes of the spill file. It hands out the lowest first, so the file grows
 // only when it is full. Parts of pages are kept apart, so that small buffers do not push
@@ -48,15 +48,17 @@ func (s *space) take(n int64) region.Range {
 	return r
 }
 
-// give adds r, which is not empty.
-func (s *space) give(r region.Range) {
+// give adds r, which is not empty, and returns the pages that have thereby become wholly free.
+func (s *space) give(r region.Range) region.Range {
 	s.free += r.Len()
 	s.parts.Set(r, struct{}{})
 	r, _, _ = s.parts.Get(r.Lo)
-	if whole := (region.Range{Lo: roundUp(r.Lo, pageSize), Hi: r.Hi &^ (pageSize - 1)}); !whole.Empty() {
+	whole := region.Range{Lo: roundUp(r.Lo, pageSize), Hi: r.Hi &^ (pageSize - 1)}
+	if !whole.Empty() {
 		s.parts.Delete(whole)
 		s.pages.Set(whole, struct{}{})
 	}
+	return whole
 }
 
 func lowest(s *set) region.Range {

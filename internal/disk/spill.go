@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/residency/residency/region"
 )
@@ -18,29 +20,24 @@ const noLimit = 1 << 62
 // own. It is safe for concurrent use.
 type Spill struct {
 	// Immutable.
-	file       *os.File
-	limit      int64
-	storeError func(*os.File) error // a test may replace it
+	files *Files
+	file  *os.File
+	limit int64
 
-	sender sync.WaitGroup // the goroutine of send
+	used         atomic.Int64          // the bytes that areas hold; written under mu
+	storeFailure atomic.Pointer[error] // that of the latest sync to fail
+	closed       atomic.Bool
 
-	damageMu sync.Mutex // held while the system is asked, as it tells only one caller
-	damage   error      // guarded by damageMu
-
-	mu sync.Mutex // never held during a read or write
-	// Guarded by mu, as are the areas.
-	space       space
-	length      int64        // where the highest write ended
-	unsent      region.Range // spans the writes that have not been sent to the disk
-	unsentBytes int64
-	sending     bool // send is running
-	closed      bool
+	// mu guards space. It is held while a hole is punched: if an area could take the place
+	// meanwhile, the hole would wipe its bytes. Reads, and writes that have space, do not take it.
+	mu    sync.Mutex
+	space space
 }
 
 // NewSpill makes a spill file in dir that grows to at most limit bytes, or with zero as far
 // as the disk allows. Only this user can read it, and it is gone once it is closed or the
 // process ends.
-func NewSpill(dir string, limit int64) (*Spill, error) {
+func (all *Files) NewSpill(dir string, limit int64) (*Spill, error) {
 	switch {
 	case dir == "":
 		return nil, newError("open", `""`, 0, causef(fs.ErrInvalid, "the spill directory has no name"))
@@ -52,26 +49,65 @@ func NewSpill(dir string, limit int64) (*Spill, error) {
 		return nil, newError("open", dir, 0, err)
 	}
 	limit = min(cmp.Or(limit, noLimit), noLimit)
-	return &Spill{file: f, limit: limit, storeError: storeError, space: newSpace(limit)}, nil
+	return &Spill{files: all, file: f, limit: limit, space: newSpace(limit)}, nil
 }
 
 // Used returns the bytes of the file that areas hold.
-func (s *Spill) Used() int64 {
+func (s *Spill) Used() int64 { return s.used.Load() }
+
+// take returns places of n bytes in all, or none.
+func (s *Spill) take(n int64) (places []region.Range, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.limit - s.space.free
+	if n > s.space.free {
+		return nil, s.failed("write", s.limit,
+			causef(syscall.ENOSPC, "the spill file is at its limit of %d B: %d B are free and %d B needed", s.limit, s.space.free, n))
+	}
+	s.used.Add(n)
+	for n > 0 {
+		place := s.space.take(n)
+		places, n = append(places, place), n-place.Len()
+	}
+	return places, nil
+}
+
+// give frees a place, and gives the disk back the pages that no area has a part of any more.
+func (s *Spill) give(place region.Range) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if pages := s.space.give(place); !pages.Empty() {
+		// Where there are no holes the file keeps the pages, for the next area that needs space.
+		_ = control(s.file, func(fd uintptr) { _ = punchHole(fd, pages) })
+	}
+	s.used.Add(-place.Len())
+}
+
+// store implements storer. A failure harms nothing while the cache has the pages, and the checksums
+// find those that it drops. So the failure is kept only to explain them.
+func (s *Spill) store() {
+	if err := s.files.Sync(s.file); err != nil {
+		s.storeFailure.Store(&err)
+	}
+}
+
+// mismatch returns the error for the bytes r of the file, which are not as they were written.
+func (s *Spill) mismatch(r region.Range) error {
+	why := errMismatch
+	if info, err := s.file.Stat(); err == nil && info.Size() < r.Hi {
+		why = errTruncated
+	} else if failure := s.storeFailure.Load(); failure != nil {
+		err := bare(*failure)
+		why = causef(err, "%v, and the disk has failed to store some: %v", errMismatch, err)
+	}
+	return s.failed("read", r.Lo, why)
 }
 
 // Close deletes the file. Later reads and writes of its areas fail. A second call does nothing.
 func (s *Spill) Close() error {
-	s.mu.Lock()
-	closed := s.closed
-	s.closed = true
-	s.mu.Unlock()
-	if closed {
+	if s.closed.Swap(true) {
 		return nil
 	}
-	s.sender.Wait()
+	s.files.behind.forget(s)
 	return s.failed("close", 0, s.file.Close())
 }
 

@@ -19,10 +19,12 @@ import (
 )
 
 func newSpill(t *testing.T, limit int64) *Spill {
-	s := testdev.Must(NewSpill(t.TempDir(), limit))(t)
+	s := testdev.Must(NewFiles().NewSpill(t.TempDir(), limit))(t)
 	t.Cleanup(func() { testdev.OK(t, s.Close()) })
 	return s
 }
+
+func length(t *testing.T, s *Spill) int64 { return testdev.Must(s.file.Stat())(t).Size() }
 
 // fails checks that err is an *Error of the given kind, whose message has the words.
 func fails(t *testing.T, err, kind error, words ...string) {
@@ -107,8 +109,8 @@ func TestSpillAgainstModel(t *testing.T) {
 			} else if fits {
 				m.set(lo, hi, step+1)
 			}
-			if want += m.used(0, 0); s.Used() != want || s.length > limit {
-				rt.Fatalf("%d B used, want %d; the file has %d", s.Used(), want, s.length)
+			if want += m.used(0, 0); s.Used() != want || length(t, s) > limit {
+				rt.Fatalf("%d B used, want %d; the file has %d", s.Used(), want, length(t, s))
 			}
 		}
 		for _, m := range areas {
@@ -123,11 +125,11 @@ func TestSpillAgainstModel(t *testing.T) {
 
 func TestSpillErrors(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
-	_, err := NewSpill(missing, 0)
+	_, err := NewFiles().NewSpill(missing, 0)
 	fails(t, err, fs.ErrNotExist, missing)
-	_, err = NewSpill("", 0)
+	_, err = NewFiles().NewSpill("", 0)
 	fails(t, err, fs.ErrInvalid)
-	_, err = NewSpill(t.TempDir(), -1)
+	_, err = NewFiles().NewSpill(t.TempDir(), -1)
 	fails(t, err, fs.ErrInvalid, "negative")
 
 	s := newSpill(t, granule)
@@ -147,10 +149,10 @@ func TestSpillErrors(t *testing.T) {
 }
 
 func TestFailedWriteTakesNoSpace(t *testing.T) {
-	s := testdev.Must(NewSpill(t.TempDir(), 0))(t)
+	s := testdev.Must(NewFiles().NewSpill(t.TempDir(), 0))(t)
 	a := s.Area(1 << 20)
 	testdev.OK(t, errors.Join(write(a, []byte{1}, 0), s.file.Close()))
-	fails(t, write(a, make([]byte, 1<<20), 0), os.ErrClosed)
+	fails(t, write(a, make([]byte, 1<<20-pageSize), pageSize), os.ErrClosed)
 	if s.Used() != granule {
 		t.Errorf("%d B used, want the one granule that was written", s.Used())
 	}
@@ -164,8 +166,8 @@ func TestHugeAreaCostsWhatIsWritten(t *testing.T) {
 		testdev.OK(t, write(a, p, 1<<39+i*10_000))
 	}
 	_, shift, _ := a.shifts.Get(1 << 39)
-	if a.shifts.Len() != 1 || a.live.Len() != 1 || shift%pageSize != 0 || s.length > 200*10_000+pageSize {
-		t.Errorf("%d extents, %d live ranges, a shift of %d, and a file of %d B", a.shifts.Len(), a.live.Len(), shift, s.length)
+	if a.shifts.Len() != 1 || a.ledger.written.Len() != 1 || shift%pageSize != 0 || length(t, s) > 200*10_000+pageSize {
+		t.Errorf("%d extents, %d live ranges, a shift of %d, and a file of %d B", a.shifts.Len(), a.ledger.written.Len(), shift, length(t, s))
 	}
 }
 
@@ -190,7 +192,7 @@ func TestNeighboursShareGranules(t *testing.T) {
 func TestSpillIsGoneAfterKill(t *testing.T) {
 	const variable = "RESIDENCY_TEST_SPILL_DIR"
 	if dir := os.Getenv(variable); dir != "" {
-		s := testdev.Must(NewSpill(dir, 0))(t)
+		s := testdev.Must(NewFiles().NewSpill(dir, 0))(t)
 		testdev.OK(t, write(s.Area(10), []byte("x"), 0))
 		testdev.Must(os.Stdout.WriteString("!"))(t)
 		testdev.Must(io.ReadAll(os.Stdin))(t)
@@ -218,26 +220,30 @@ func TestSpillIsGoneAfterKill(t *testing.T) {
 	}
 }
 
-func TestLateFailureToStoreFailsReads(t *testing.T) {
+func TestSmallAreasShareAPageThatIsPunchedLast(t *testing.T) {
 	s := newSpill(t, 0)
-	a, p := s.Area(10), []byte("abc")
-	testdev.OK(t, errors.Join(write(a, p, 0), read(a, p, 0)))
-	s.storeError = func(*os.File) error {
-		s.storeError = storeError // the system tells only once
-		return syscall.EIO
-	}
-	for range 2 {
-		fails(t, read(a, p, 0), syscall.EIO, s.file.Name(), "spilled earlier")
-	}
+	a, b, want := s.Area(pageSize/2), s.Area(pageSize/2), testdev.Pattern(pageSize/2, 1)
+	testdev.OK(t, errors.Join(write(a, want, 0), write(b, want, 0)))
+	a.Close()
+	got := make([]byte, len(want))
+	testdev.OK(t, read(b, got, 0))
+	testdev.Same(t, got, want)
 }
 
-func TestLargeWritesAreSentToTheDisk(t *testing.T) {
+// A hole punched late would wipe the bytes of the area that has the place by then.
+func TestAreasTakeOneAnothersPlaces(t *testing.T) {
 	s := newSpill(t, 0)
-	a, p := s.Area(storeEvery), make([]byte, storeEvery/2)
-	for i, want := range []int64{storeEvery / 2, 0} {
-		testdev.OK(t, write(a, p, int64(i*len(p))))
-		if s.sender.Wait(); s.unsentBytes != want {
-			t.Errorf("%d B are unsent after write %d, want %d", s.unsentBytes, i, want)
-		}
+	var wg sync.WaitGroup
+	for w := range 8 {
+		wg.Go(func() {
+			for i := range 50 {
+				want := testdev.Pattern(1000+w*10_000, w*100+i)
+				a, got := s.Area(int64(len(want))), make([]byte, len(want))
+				testdev.OK(t, errors.Join(write(a, want, 0), read(a, got, 0)))
+				testdev.Same(t, got, want)
+				a.Close()
+			}
+		})
 	}
+	wg.Wait()
 }

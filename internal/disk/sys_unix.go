@@ -20,6 +20,12 @@ func accessOf(fd uintptr) (access, error) {
 	}, err
 }
 
+func identify(fd uintptr) (fileID, error) {
+	var stat unix.Stat_t
+	err := unix.Fstat(int(fd), &stat)
+	return fileID{uint64(stat.Dev), stat.Ino}, err //nolint:unconvert // Dev is narrower on some systems
+}
+
 // createPrivate makes a file that only this user can read, and removes its name. The system
 // then deletes it when it is closed, however the process ends.
 func createPrivate(path string) (*os.File, error) {

@@ -31,6 +31,12 @@ func accessOf(fd uintptr) (access, error) {
 	}, errors.Join(rightsErr, modeErr)
 }
 
+func identify(fd uintptr) (fileID, error) {
+	var info windows.ByHandleFileInformation
+	err := windows.GetFileInformationByHandle(windows.Handle(fd), &info)
+	return fileID{uint64(info.VolumeSerialNumber), uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow)}, err
+}
+
 // createPrivate makes a file that nobody else can open, as it is not shared. The system
 // deletes it when it is closed, however the process ends.
 func createPrivate(path string) (*os.File, error) {

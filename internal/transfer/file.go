@@ -170,16 +170,31 @@ func (f *fileReader) flush() error {
 	if len(held) == 0 {
 		return nil
 	}
-	if h := &held[0]; len(held) == 1 && h.rect.Rows == 1 {
-		_, err := h.file.ReadAt(h.bytes[h.rect.Dst:][:h.rect.Width], h.rect.Src)
-		return err
+	if len(held) == 1 && held[0].rect.Rows == 1 {
+		return readEachRow(held)
 	}
-	if _, err := held[0].file.ReadAt(f.scratch[:f.hi-f.lo], f.lo); err != nil {
+	_, err := held[0].file.ReadAt(f.scratch[:f.hi-f.lo], f.lo)
+	if disk.IsDamage(err) { // it may lie between the rows, in bytes that nobody has asked for
+		return readEachRow(held)
+	}
+	if err != nil {
 		return err
 	}
 	for _, h := range held {
 		h.rect.Src -= f.lo
 		h.rect.copyHost(h.bytes, f.scratch)
+	}
+	return nil
+}
+
+func readEachRow(rows []hostRows) error {
+	for _, h := range rows {
+		r := &h.rect
+		for row := range r.Rows {
+			if _, err := h.file.ReadAt(h.bytes[r.Dst+row*r.DstPitch:][:r.Width], r.Src+row*r.SrcPitch); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ func newFile(t testing.TB, data []byte) *file {
 	testdev.OK(t, os.WriteFile(f.path, data, 0o600))
 	open := testdev.Must(os.OpenFile(f.path, os.O_RDWR, 0))(t)
 	t.Cleanup(func() { testdev.OK(t, open.Close()) })
-	f.Store = f.Wrap(testdev.Must(disk.Section(open, 0, int64(len(data)), true))(t))
+	f.Store = f.Wrap(testdev.Must(disk.NewFiles().Section(open, 0, int64(len(data)), true, "data"))(t))
 	return f
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 func TestSectionRefusesPathOnly(t *testing.T) {
-	_, err := Section(open(t, digits(t), unix.O_PATH), 0, 1, false)
+	_, err := newSection(open(t, digits(t), unix.O_PATH), 0, 1, false)
 	fails(t, err, fs.ErrPermission, "not open for reading")
 }
 
@@ -20,7 +20,7 @@ func TestSectionRefusesDirect(t *testing.T) {
 	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT); err != nil {
 		t.Skip("the file system has no direct I/O:", err)
 	}
-	_, err := Section(f, 0, 1, false)
+	_, err := newSection(f, 0, 1, false)
 	fails(t, err, fs.ErrInvalid, "O_DIRECT")
 }
 

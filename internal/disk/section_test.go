@@ -7,9 +7,11 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/region"
 )
 
 // digits returns the path of a new file of ten bytes.
@@ -25,6 +27,10 @@ func open(t *testing.T, path string, flag int) *os.File {
 	return f
 }
 
+func newSection(f *os.File, offset, size int64, writable bool) (Store, error) {
+	return NewFiles().Section(f, offset, size, writable, "test")
+}
+
 func holds(t *testing.T, path, want string) {
 	t.Helper()
 	if got := string(testdev.Must(os.ReadFile(path))(t)); got != want {
@@ -36,13 +42,13 @@ func TestSectionTouchesOnlyItsBytes(t *testing.T) {
 	path := digits(t)
 	f := open(t, path, os.O_RDWR)
 	testdev.Must(f.Seek(1, io.SeekStart))(t)
-	s, got := testdev.Must(Section(f, 3, 4, true))(t), make([]byte, 4)
+	s, got := testdev.Must(newSection(f, 3, 4, true))(t), make([]byte, 4)
 	testdev.OK(t, errors.Join(write(s, []byte("ab"), 1), s.Sync(), read(s, got, 0)))
 	testdev.Same(t, got, []byte("3ab6"))
 	fails(t, write(s, []byte("xy"), 3), fs.ErrInvalid, path)
 	fails(t, write(s, []byte("x"), -1), fs.ErrInvalid)
 	fails(t, read(s, got, 1), fs.ErrInvalid)
-	fails(t, write(testdev.Must(Section(f, 0, 4, false))(t), got, 0), fs.ErrPermission)
+	fails(t, write(testdev.Must(newSection(f, 0, 4, false))(t), got, 0), fs.ErrPermission)
 	s.Free(everything)
 	s.Close()
 	fails(t, read(s, got, 0), os.ErrClosed)
@@ -79,28 +85,28 @@ func TestSectionRefusals(t *testing.T) {
 		"append":     {open(t, path, os.O_RDWR|os.O_APPEND), 0, 1, fs.ErrInvalid, "O_APPEND"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := Section(c.file, c.offset, c.size, true)
+			_, err := newSection(c.file, c.offset, c.size, true)
 			fails(t, err, c.kind, c.says, c.file.Name())
 		})
 	}
-	_, err = Section(nil, 0, 1, false)
+	_, err = newSection(nil, 0, 1, false)
 	fails(t, err, fs.ErrInvalid, "nil")
 }
 
 func TestSectionsThatOnlyRead(t *testing.T) {
 	path := digits(t)
 	for _, flag := range []int{os.O_RDONLY, os.O_RDWR | os.O_APPEND} {
-		s, got := testdev.Must(Section(open(t, path, flag), 8, 2, false))(t), make([]byte, 2)
+		s, got := testdev.Must(newSection(open(t, path, flag), 8, 2, false))(t), make([]byte, 2)
 		testdev.OK(t, errors.Join(read(s, got, 0), s.Sync()))
 		testdev.Same(t, got, []byte("89"))
 	}
-	testdev.Must(Section(open(t, path, os.O_RDONLY), 10, 0, false))(t)
+	testdev.Must(newSection(open(t, path, os.O_RDONLY), 10, 0, false))(t)
 }
 
 func TestTruncatedFile(t *testing.T) {
 	path := digits(t)
 	f := open(t, path, os.O_RDWR)
-	s := testdev.Must(Section(f, 2, 8, true))(t)
+	s := testdev.Must(newSection(f, 2, 8, true))(t)
 	testdev.OK(t, errors.Join(write(s, []byte("x"), 7), f.Truncate(5)))
 	err := read(s, make([]byte, 8), 0)
 	fails(t, err, io.ErrUnexpectedEOF, path, "truncated", "offset 5")
@@ -115,7 +121,7 @@ func TestTruncatedFile(t *testing.T) {
 func TestClosedFile(t *testing.T) {
 	path := digits(t)
 	f := open(t, path, os.O_RDWR)
-	s, p := testdev.Must(Section(f, 0, 10, true))(t), []byte("x")
+	s, p := testdev.Must(newSection(f, 0, 10, true))(t), []byte("x")
 	testdev.OK(t, errors.Join(write(s, p, 0), f.Close()))
 	for _, err := range []error{read(s, p, 0), write(s, p, 0), s.Sync()} {
 		fails(t, err, os.ErrClosed, path)
@@ -126,16 +132,51 @@ func TestOverlaps(t *testing.T) {
 	path := digits(t)
 	link := filepath.Join(filepath.Dir(path), "link")
 	testdev.OK(t, os.Link(path, link))
-	section := func(path string, offset, size int64) *File {
-		return testdev.Must(Section(open(t, path, os.O_RDONLY), offset, size, false))(t)
-	}
-	s := section(path, 2, 4)
-	for other, want := range map[*File]bool{
-		section(path, 5, 1): true, section(link, 0, 3): true,
-		section(path, 6, 4): false, section(path, 3, 0): false, section(digits(t), 2, 4): false,
-	} {
-		if s.Overlaps(other) != want {
-			t.Errorf("overlap with %v of %s is not %v", other.bytes, other.file.Name(), want)
+	files := NewFiles()
+	first := testdev.Must(files.Section(open(t, path, os.O_RDWR), 2, 4, true, "first"))(t)
+	for _, c := range []struct {
+		path         string
+		offset, size int64
+		overlaps     bool
+	}{{path, 5, 1, true}, {link, 0, 3, true}, {path, 6, 4, false}, {path, 3, 0, false}, {digits(t), 2, 4, false}} {
+		_, err := files.Section(open(t, c.path, os.O_RDONLY), c.offset, c.size, false, "second")
+		if e := (*OverlapError)(nil); (err != nil) != c.overlaps || c.overlaps && (!errors.As(err, &e) || e.Owner != "first") {
+			t.Errorf("%+v gave %v", c, err)
 		}
 	}
+	first.Close()
+	testdev.Must(files.Section(open(t, link, os.O_RDWR), 2, 4, true, "third"))(t)
+}
+
+func TestClosedFileFailsOnlyItsOwnSections(t *testing.T) {
+	path, files := digits(t), NewFiles()
+	f := open(t, path, os.O_RDWR)
+	a := testdev.Must(files.Section(f, 0, 5, true, "a"))(t)
+	b := testdev.Must(files.Section(open(t, path, os.O_RDWR), 5, 5, true, "b"))(t)
+	testdev.OK(t, errors.Join(write(a, []byte("a"), 0), write(b, []byte("b"), 0), f.Close()))
+	fails(t, a.Sync(), os.ErrClosed)
+	testdev.OK(t, errors.Join(b.Sync(), read(b, make([]byte, 5), 0)))
+}
+
+// The failure may be that of the very page, and a second sync would not report it.
+func TestWriteDuringAFailedSyncIsInDoubt(t *testing.T) {
+	f, files := open(t, digits(t), os.O_RDWR), NewFiles()
+	a, b := testdev.Must(files.Section(f, 0, 5, true, "a"))(t), testdev.Must(files.Section(f, 5, 5, true, "b"))(t)
+	files.Sync = func(*os.File) error { return errors.Join(write(b, []byte("b"), 0), syscall.EIO) }
+	testdev.OK(t, write(a, []byte("a"), 0))
+	fails(t, a.Sync(), syscall.EIO)
+	fails(t, b.Sync(), syscall.EIO)
+	damaged(t, b, region.Range{Hi: 1})
+}
+
+func TestSyncVouchesOnlyForEarlierWrites(t *testing.T) {
+	files := NewFiles()
+	s := testdev.Must(files.Section(open(t, digits(t), os.O_RDWR), 0, 10, true, "s"))(t)
+	files.Sync = func(*os.File) error {
+		files.Sync = func(*os.File) error { return syscall.EIO }
+		return write(s, []byte("b"), 1)
+	}
+	testdev.OK(t, errors.Join(write(s, []byte("a"), 0), s.Sync()))
+	fails(t, s.Sync(), syscall.EIO)
+	damaged(t, s, region.Range{Lo: 1, Hi: 2})
 }
