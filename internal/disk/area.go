@@ -1,8 +1,6 @@
 package disk
 
 import (
-	"errors"
-	"io"
 	"sync"
 
 	"github.com/residency/residency/region"
@@ -92,14 +90,9 @@ func (a *area) reserve(r region.Range) error {
 
 func (a *area) read(p []byte, off int64) error {
 	for _, e := range a.appendExtents(make([]extent, 0, 4), off, int64(len(p))) {
-		part := p[e.Lo-off : e.Hi-off]
-		n, err := a.spill.file.ReadAt(part, e.inFile().Lo)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return a.spill.failed("read", e.inFile().Lo+int64(n), err)
+		if err := a.spill.read(p[e.Lo-off:e.Hi-off], e.inFile().Lo); err != nil {
+			return err
 		}
-		// The file may end inside a granule, whose rest will be zeros once the file has grown. If
-		// it ends there because it was truncated, the checksums tell.
-		clear(part[n:])
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"io"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -52,4 +53,29 @@ func TestFailureToStoreSpilledBytesLosesOnlyWhatIsDropped(t *testing.T) {
 	testdev.Must(s.file.WriteAt(make([]byte, pageSize), pageSize))(t)
 	fails(t, read(a, p, 0), syscall.EIO, s.file.Name(), "failed to store")
 	damaged(t, a, region.Range{Lo: pageSize, Hi: 2 * pageSize})
+}
+
+// A badSector fails the reads that touch its bytes.
+type badSector struct {
+	io.ReaderAt
+	bad region.Range
+}
+
+func (b badSector) ReadAt(p []byte, off int64) (int, error) {
+	if b.bad.Overlaps(region.Range{Lo: off, Hi: off + int64(len(p))}) {
+		return 0, syscall.EIO
+	}
+	return b.ReaderAt.ReadAt(p, off)
+}
+
+func TestUnreadableSpilledPageIsDamageOnlyIfStoringFailed(t *testing.T) {
+	s, bad := newSpill(t, 0), region.Range{Lo: pageSize, Hi: 2 * pageSize}
+	a, p := s.Area(granule), testdev.Pattern(granule, 1)
+	testdev.OK(t, write(a, p, 0))
+	s.reader = badSector{s.file, bad}
+	fails(t, read(a, p, 0), syscall.EIO)
+	damaged(t, a)
+	s.files.Sync = func(*os.File) error { return syscall.ENOSPC }
+	fails(t, read(a, p, 0), syscall.ENOSPC)
+	damaged(t, a, bad)
 }

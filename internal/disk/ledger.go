@@ -11,7 +11,7 @@ import (
 const sumsPerBlock = 64
 
 // A ledger knows which bytes of one buffer were written, the checksums of their pages, and which
-// bytes are damaged. It does no I/O, and is safe for concurrent use. Its zero value is ready.
+// bytes are damaged. It is safe for concurrent use. Its zero value is ready.
 type ledger struct {
 	// skew is how far into a page of the file the buffer starts. Pages follow the file's, or a
 	// page that the system drops would spoil two. Immutable.

@@ -3,6 +3,8 @@ package disk
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,9 +22,10 @@ const noLimit = 1 << 62
 // own. It is safe for concurrent use.
 type Spill struct {
 	// Immutable.
-	files *Files
-	file  *os.File
-	limit int64
+	files  *Files
+	file   *os.File
+	reader io.ReaderAt // file, unless a test has replaced it
+	limit  int64
 
 	used         atomic.Int64          // the bytes that areas hold; written under mu
 	storeFailure atomic.Pointer[error] // that of the latest sync to fail
@@ -49,7 +52,7 @@ func (all *Files) NewSpill(dir string, limit int64) (*Spill, error) {
 		return nil, newError("open", dir, 0, err)
 	}
 	limit = min(cmp.Or(limit, noLimit), noLimit)
-	return &Spill{files: all, file: f, limit: limit, space: newSpace(limit)}, nil
+	return &Spill{files: all, file: f, reader: f, limit: limit, space: newSpace(limit)}, nil
 }
 
 // Used returns the bytes of the file that areas hold.
@@ -82,8 +85,41 @@ func (s *Spill) give(place region.Range) {
 	s.used.Add(-place.Len())
 }
 
+// read fills p from the file. It gives zeros for bytes that are gone, and leaves it to the checksums
+// to tell which of those matter.
+func (s *Spill) read(p []byte, off int64) error {
+	n, err := s.reader.ReadAt(p, off)
+	switch all := (region.Range{Lo: off, Hi: off + int64(len(p))}); {
+	case err == nil:
+	case errors.Is(err, io.EOF): // truncated, or not yet grown to the end of its last granule
+		clear(p[n:])
+	case !errors.Is(err, syscall.EIO) || !s.hasFailedToStore():
+		return s.failed("read", off+int64(n), err)
+	default:
+		// Some disks cannot read what they failed to store. Only those pages are gone.
+		for at := off; at < all.Hi; at = roundUp(at+1, pageSize) {
+			page := within(p, all, region.Range{Lo: at, Hi: roundUp(at+1, pageSize)})
+			if _, err := s.reader.ReadAt(page, at); errors.Is(err, syscall.EIO) || errors.Is(err, io.EOF) {
+				clear(page)
+			} else if err != nil {
+				return s.failed("read", at, err)
+			}
+		}
+	}
+	return nil
+}
+
+// hasFailedToStore syncs if need be, as the system may have tried by itself since the last sync.
+// If nothing has failed, an I/O error of a read may pass, and should lose nothing.
+func (s *Spill) hasFailedToStore() bool {
+	if s.storeFailure.Load() == nil {
+		s.store()
+	}
+	return s.storeFailure.Load() != nil
+}
+
 // store implements storer. A failure harms nothing while the cache has the pages, and the checksums
-// find those that it drops. So the failure is kept only to explain them.
+// find those that it drops. So the failure is kept for the reads of those.
 func (s *Spill) store() {
 	if err := s.files.Sync(s.file); err != nil {
 		s.storeFailure.Store(&err)
