@@ -46,7 +46,7 @@ func TestOverwrittenPageOfTheSpillFileIsLostAlone(t *testing.T) {
 			w, b, spill := spilledWorld(t, 2*chunk)
 			m := map[string]*tracker.Memory{"host": w.h, "device": w.d[0]}[through]
 			w.overwrite(spill, 3*diskPage, diskPage)
-			w.lostOnDisk(m, b.Read(0, 2*chunk), region.Range{Lo: 3 * diskPage, Hi: 4 * diskPage})
+			_ = w.lostOnDisk(m, b.Read(0, 2*chunk), region.Range{Lo: 3 * diskPage, Hi: 4 * diskPage})
 			w.read(m, b, 0, 3*diskPage)
 			w.read(m, b, 4*diskPage, 2*chunk)
 			w.write(m, b, 3*diskPage, 4*diskPage, 9)
@@ -85,7 +85,7 @@ func TestColumnWrittenOverADamagedPageIsReadableAndMendsNoMore(t *testing.T) {
 		w.same(w.peek(w.d[0], b, l, 0, 128*8), pattern(128*8))
 		l.Release()
 		w.evictEverywhere(b)
-		w.lostOnDisk(w.h, b.Read(0, 64), region.Range{Lo: 8, Hi: 64})
+		_ = w.lostOnDisk(w.h, b.Read(0, 64), region.Range{Lo: 8, Hi: 64})
 	}
 	w.read(w.h, b, diskPage+8, diskPage+64)
 }

@@ -66,7 +66,7 @@ func TestUnsyncedBytesThatAFileDroppedAreLost(t *testing.T) {
 	w.write(w.h, b, diskPage, chunk, 1)
 	w.evictEverywhere(b)
 	w.overwrite(f, diskPage+100, diskPage-100)
-	w.lostOnDisk(w.d[0], b.Read(0, chunk), region.Range{Lo: diskPage, Hi: 2*diskPage - 100})
+	_ = w.lostOnDisk(w.d[0], b.Read(0, chunk), region.Range{Lo: diskPage, Hi: 2*diskPage - 100})
 	w.read(w.d[0], b, 0, diskPage)
 	w.read(w.d[0], b, 2*diskPage-100, chunk)
 }
@@ -82,7 +82,7 @@ func TestBytesCutOffBeforeASyncAreLost(t *testing.T) {
 	w.ok(a.Flush(w.ctx))
 	w.ok(f.Truncate(2 * chunk))
 	w.failsOn(b.Flush(w.ctx), f.Name(), io.ErrUnexpectedEOF)
-	w.lostOnDisk(w.h, b.Read(0, chunk), region.Range{Lo: 100, Hi: chunk})
+	_ = w.lostOnDisk(w.h, b.Read(0, chunk), region.Range{Lo: 100, Hi: chunk})
 	w.read(w.h, b, 0, 100)
 }
 

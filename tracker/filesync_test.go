@@ -80,7 +80,7 @@ func TestFailedSyncOfAColumnLosesOnlyTheColumn(t *testing.T) {
 	w.ok(w.d[0].Evict(w.ctx, b))
 	w.is(b.Flush(w.ctx), syscall.EIO)
 	for lo := 0; lo < 100*64; lo += 64 {
-		w.lostOnDisk(w.h, b.Read(lo, lo+64), region.Range{Lo: int64(lo), Hi: int64(lo + 8)})
+		_ = w.lostOnDisk(w.h, b.Read(lo, lo+64), region.Range{Lo: int64(lo), Hi: int64(lo + 8)})
 		w.read(w.h, b, lo+8, lo+64)
 	}
 	w.is(b.Unregister(w.ctx), tracker.ErrLost)
@@ -94,7 +94,7 @@ func TestFailureOfASyncInTheBackgroundIsReported(t *testing.T) {
 		w.touch(w.h, b.Write(0, 8*mib))
 		w.ok(w.h.Evict(w.ctx, b))
 		synctest.Wait()
-		w.lostOnDisk(w.h, b.Read(0, 8*mib), region.Range{Hi: 8 * mib})
+		_ = w.lostOnDisk(w.h, b.Read(0, 8*mib), region.Range{Hi: 8 * mib})
 		w.is(b.Flush(w.ctx), syscall.EIO)
 	})
 }

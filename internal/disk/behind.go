@@ -63,7 +63,7 @@ func (w *writeBehind) awaitRoom() {
 
 // wrote follows a write of the bytes r of a file.
 func (w *writeBehind) wrote(file storer, r region.Range) {
-	r = region.Range{Lo: r.Lo &^ (pageSize - 1), Hi: roundUp(r.Hi, pageSize)}
+	r = region.Range{Lo: r.Lo &^ (pageSize - 1), Hi: roundUpToPage(r.Hi)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	b := w.backlogs[file]

@@ -40,7 +40,7 @@ func (s *space) take(n int64) region.Range {
 	}
 	r.Hi = r.Lo + min(n, r.Len())
 	from.Delete(r)
-	if rest := (region.Range{Lo: r.Hi, Hi: roundUp(r.Hi, pageSize)}); from == s.pages && !rest.Empty() {
+	if rest := (region.Range{Lo: r.Hi, Hi: roundUpToPage(r.Hi)}); from == s.pages && !rest.Empty() {
 		s.pages.Delete(rest)
 		s.parts.Set(rest, struct{}{})
 	}
@@ -53,7 +53,7 @@ func (s *space) give(r region.Range) region.Range {
 	s.free += r.Len()
 	s.parts.Set(r, struct{}{})
 	r, _, _ = s.parts.Get(r.Lo)
-	whole := region.Range{Lo: roundUp(r.Lo, pageSize), Hi: r.Hi &^ (pageSize - 1)}
+	whole := region.Range{Lo: roundUpToPage(r.Lo), Hi: r.Hi &^ (pageSize - 1)}
 	if !whole.Empty() {
 		s.parts.Delete(whole)
 		s.pages.Set(whole, struct{}{})
@@ -68,4 +68,4 @@ func lowest(s *set) region.Range {
 	return region.Range{}
 }
 
-func roundUp(n, unit int64) int64 { return (n + unit - 1) &^ (unit - 1) }
+func roundUpToPage(n int64) int64 { return (n + pageSize - 1) &^ (pageSize - 1) }

@@ -97,8 +97,8 @@ func (s *Spill) read(p []byte, off int64) error {
 		return s.failed("read", off+int64(n), err)
 	default:
 		// Some disks cannot read what they failed to store. Only those pages are gone.
-		for at := off; at < all.Hi; at = roundUp(at+1, pageSize) {
-			page := within(p, all, region.Range{Lo: at, Hi: roundUp(at+1, pageSize)})
+		for at := off; at < all.Hi; at = roundUpToPage(at + 1) {
+			page := within(p, all, region.Range{Lo: at, Hi: roundUpToPage(at + 1)})
 			if _, err := s.reader.ReadAt(page, at); errors.Is(err, syscall.EIO) || errors.Is(err, io.EOF) {
 				clear(page)
 			} else if err != nil {
