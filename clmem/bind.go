@@ -1,8 +1,11 @@
 package clmem
 
 import (
+	"cmp"
+
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
+	"github.com/residency/residency/internal/cl"
 	"github.com/residency/residency/internal/stream"
 )
 
@@ -14,7 +17,7 @@ import (
 // commands on Handles().Queue. Only the handle of a whole allocation stays good
 // afterwards, until that is freed.
 //
-// enqueue must not call the device or wait. Nor may its commands wait for a user
+// enqueue must not call a device or wait. Nor may its commands wait for a user
 // event that you complete only after another launch, as a launch can wait for them.
 func (d *Device) Bind(args []device.Arg, enqueue func(clMems []uintptr) error) error {
 	if enqueue == nil {
@@ -25,13 +28,15 @@ func (d *Device) Bind(args []device.Arg, enqueue func(clMems []uintptr) error) e
 		if err := d.checkMemory(args); err != nil {
 			return err
 		}
-		bound, err := binding(nil).bind(args)
-		if err != nil {
-			return err
-		}
-		defer bound.unlock()
-		result = enqueue(handlesOf(args))
-		return nil
+		var unbound error
+		_, err := d.own.runCallers(cl.Sync{}, func() {
+			var bound binding
+			if bound, unbound = bound.bind(args); unbound == nil {
+				defer bound.unlock()
+				result = enqueue(handlesOf(args))
+			}
+		})
+		return cmp.Or(unbound, err)
 	})
 	if err != nil {
 		return err

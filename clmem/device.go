@@ -15,6 +15,7 @@ import (
 type Device struct {
 	core    *stream.Device
 	driver  *driver
+	own     *queue
 	handles Handles
 }
 

@@ -126,11 +126,12 @@ func describe(id cl.Device) (Descriptor, error) {
 	if err != nil {
 		return Descriptor{}, err
 	}
-	t := traitsOf(name, info.Kind)
+	driverVersion := p.text(cl.DriverVersion)
+	t := traitsOf(name, driverVersion, info.Kind)
 	info.Pinning, info.CopyEngine, info.Granularity = t.pinning, t.engine, t.granularity
 	maker := name
 	if t.trusting {
-		maker += " " + p.text(cl.DriverVersion)
+		maker += " " + driverVersion
 	}
 	return Descriptor{Info: info, Platform: name, id: id, traits: t, maker: maker}, p.err
 }

@@ -22,6 +22,7 @@ type driver struct {
 	localMemory int64
 	align       int64
 	traits      traits
+	callers     *lane // of native calls and Bind, or nil
 
 	// service touches and pins memory, which must not wait behind the user's
 	// commands. Only lazy drivers have it, and only they pin.

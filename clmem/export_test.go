@@ -20,6 +20,7 @@ func (d Descriptor) WithFillLimit(limit int64) Descriptor {
 }
 
 func (d Descriptor) as(t traits) Descriptor {
+	t.oneGrid = d.traits.oneGrid // the real driver would still abort
 	d.traits, d.Info.Pinning = t, t.pinning
 	return d
 }

@@ -61,7 +61,7 @@ func (d *driver) prepareFills(size int64) error {
 	return nil
 }
 
-func (f *filler) fill(q cl.Queue, m *stream.Mem, lo, hi int64, value byte, s cl.Sync) (cl.Event, error) {
+func (f *filler) fill(q *queue, m *stream.Mem, lo, hi int64, value byte, s cl.Sync) (cl.Event, error) {
 	words := (hi-1)/fillWord - lo/fillWord + 1
 	return f.kernel.launch(q, &device.Launch{
 		Global: [3]int{int((words + fillItems - 1) / fillItems * fillItems)},

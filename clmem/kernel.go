@@ -21,6 +21,7 @@ type kernel struct {
 	group     [3]int // that the source demands, or zeros
 	localRoom int64  // local memory left for arguments
 	narrow    bool   // as in traits
+	lane      *lane  // or nil
 
 	// mu is held from setting arguments until the launch is queued, as they are
 	// state of the driver's object.
@@ -47,7 +48,7 @@ func (m *module) newKernel(name string, handle cl.Kernel) (*kernel, error) {
 		return nil, err
 	}
 	return &kernel{
-		name: name, handle: handle, params: params, group: group, narrow: d.traits.narrow,
+		name: name, handle: handle, params: params, group: group, narrow: d.traits.narrow, lane: d.traits.lane(name),
 		localRoom: d.localMemory - static, current: make([]setting, len(params)),
 	}, nil
 }
@@ -75,7 +76,7 @@ func (k *kernel) check(l *device.Launch) error {
 	return nil
 }
 
-func (k *kernel) launch(q cl.Queue, l *device.Launch, s cl.Sync) (cl.Event, error) {
+func (k *kernel) launch(q *queue, l *device.Launch, s cl.Sync) (cl.Event, error) {
 	if err := k.check(l); err != nil {
 		return 0, err
 	}
@@ -97,7 +98,7 @@ func (k *kernel) launch(q cl.Queue, l *device.Launch, s cl.Sync) (cl.Event, erro
 			return 0, fmt.Errorf("argument %d of kernel %s: %w", i, k.name, err)
 		}
 	}
-	return q.Launch(k.handle, grid, s)
+	return k.lane.run(q, grid, s, func(s cl.Sync) (cl.Event, error) { return q.handle.Launch(k.handle, grid, s) })
 }
 
 // set gives the driver an argument unless it has it already. It needs k.mu.

@@ -56,17 +56,27 @@ func acceptsNative(f device.Native) bool {
 }
 
 func (q *queue) Call(c *stream.NativeCall, s stream.Sync) (uintptr, error) {
-	if len(s.After) > 0 {
-		if _, err := q.Mark(stream.Sync{After: s.After}); err != nil {
-			return 0, err
+	return queued(q.runCallers(cl.Sync{After: s.After, Event: true}, func() { q.runNative(c) }))
+}
+
+// runCallers calls f, which puts the caller's own kernels on q, between the waits of s and the
+// event that s asks for. An error after f has been called is stream.Partial.
+func (q *queue) runCallers(s cl.Sync, f func()) (cl.Event, error) {
+	return q.driver.callers.run(q, unknownGrid, s, func(s cl.Sync) (cl.Event, error) {
+		if len(s.After) > 0 {
+			if _, err := q.handle.Barrier(cl.Sync{After: s.After}); err != nil {
+				return 0, err
+			}
 		}
-	}
-	q.runNative(c)
-	event, err := q.handle.Marker(cl.Sync{Event: true})
-	if err != nil {
-		return 0, stream.Partial(err)
-	}
-	return uintptr(event), nil
+		if f(); !s.Event {
+			return 0, nil
+		}
+		event, err := q.handle.Marker(cl.Sync{Event: true})
+		if err != nil {
+			return 0, stream.Partial(err)
+		}
+		return event, nil
+	})
 }
 
 // runNative calls the function with its buffers locked, so that nobody makes a sub-buffer

@@ -89,6 +89,7 @@ func (d Descriptor) start(context cl.Context, own cl.Queue) (*Device, error) {
 	drv := &driver{
 		context: context, id: d.id, name: d.Info.Name, maker: d.maker,
 		localMemory: d.Info.LocalMemory, align: d.Info.Align, traits: d.traits,
+		callers: d.traits.lane(callersKernels),
 	}
 	var err error
 	if d.traits.lazy {
@@ -104,7 +105,8 @@ func (d Descriptor) start(context cl.Context, own cl.Queue) (*Device, error) {
 	if err != nil {
 		return nil, errors.Join(err, drv.Close())
 	}
-	core := stream.New(drv, drv.addQueue(own), stream.Config{
+	q := drv.addQueue(own)
+	core := stream.New(drv, q, stream.Config{
 		Info:      d.Info,
 		Spin:      d.traits.spin,
 		PollUpTo:  d.traits.pollUpTo,
@@ -116,5 +118,5 @@ func (d Descriptor) start(context cl.Context, own cl.Queue) (*Device, error) {
 		AcceptsNative:  acceptsNative,
 		NativeCompiles: !d.traits.quiet,
 	})
-	return &Device{core, drv, Handles{uintptr(context), uintptr(d.id), uintptr(own)}}, nil
+	return &Device{core, drv, q, Handles{uintptr(context), uintptr(d.id), uintptr(own)}}, nil
 }

@@ -67,7 +67,7 @@ var errTwoPitches = stream.Invalid("rectangular copy within a buffer has two pit
 
 func (q *queue) Fill(m *stream.Mem, offset, size int64, value byte, s stream.Sync) (uintptr, error) {
 	if end := offset + size; !q.driver.traits.fillsItself(end) {
-		return queued(q.driver.filler.fill(q.handle, m, offset, end, value, cl.Sync(s)))
+		return queued(q.driver.filler.fill(q, m, offset, end, value, cl.Sync(s)))
 	}
 	c := viewsOf(m)
 	c.mu.RLock()
@@ -76,7 +76,7 @@ func (q *queue) Fill(m *stream.Mem, offset, size int64, value byte, s stream.Syn
 }
 
 func (q *queue) Launch(f stream.Function, l device.Launch, s stream.Sync) (uintptr, error) {
-	return queued(f.(*kernel).launch(q.handle, &l, cl.Sync(s)))
+	return queued(f.(*kernel).launch(q, &l, cl.Sync(s)))
 }
 
 func (q *queue) Mark(s stream.Sync) (uintptr, error) {
@@ -102,4 +102,7 @@ func (q *queue) Finish() error {
 	return errors.Join(q.handle.Flush(), last.Wait(), last.Release())
 }
 
-func (q *queue) Close() error { return q.driver.releaseQueue(q.handle) }
+func (q *queue) Close() error {
+	q.leaveLanes()
+	return q.driver.releaseQueue(q.handle)
+}

@@ -1,6 +1,7 @@
 package clmem
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ type traits struct {
 	hasty    bool // clFinish does not wait for commands that were flushed earlier
 	trusting bool // a binary of another driver, or version, aborts the process
 	quiet    bool // its compiler takes no signal handlers
+	oneGrid  bool // it aborts if a kernel runs on two grids at once; see lane
 
 	// NVIDIA's driver (580) crashes if overlapping sub-buffers are released in any
 	// order but newest first, or if one is made while another thread queues a command
@@ -58,8 +60,15 @@ var (
 	otherCPUTraits = traits{spin: poclTraits.spin}
 )
 
-func traitsOf(platform string, kind device.Kind) traits {
+const poclPlatform = "Portable Computing Language"
+
+func traitsOf(platform, driverVersion string, kind device.Kind) traits {
 	t := baseTraits(platform, kind)
+	if platform == poclPlatform && kind == device.CPU {
+		first, _, _ := strings.Cut(driverVersion, ".")
+		major, _ := strconv.Atoi(first) // a version that cannot be read counts as old
+		t.oneGrid = major < 6
+	}
 	if platform == "rusticl" { // on any kind of device
 		t.hasty, t.trusting = true, true
 	}
@@ -68,7 +77,7 @@ func traitsOf(platform string, kind device.Kind) traits {
 
 func baseTraits(platform string, kind device.Kind) traits {
 	switch {
-	case kind == device.CPU && platform == "Portable Computing Language":
+	case kind == device.CPU && platform == poclPlatform:
 		return poclTraits
 	case kind == device.CPU:
 		return otherCPUTraits

@@ -43,7 +43,7 @@ var api struct {
 	read, write, copy, readRect, writeRect, copyRect, fill, ndRange, marker, barrier,
 	programWithSource, programWithBinary, buildProgram, releaseProgram, getProgramInfo, getBuildInfo,
 	createKernel, releaseKernel, setKernelArg, getKernelInfo, getArgInfo, getGroupInfo,
-	waitForEvents, getEventInfo, releaseEvent, setEventCallback,
+	waitForEvents, getEventInfo, retainEvent, releaseEvent, setEventCallback,
 	createUserEvent, setUserEventStatus dl.Proc
 }
 
@@ -124,6 +124,7 @@ func symbols() map[string]*dl.Proc {
 		"clGetKernelWorkGroupInfo":     &api.getGroupInfo,
 		"clWaitForEvents":              &api.waitForEvents,
 		"clGetEventInfo":               &api.getEventInfo,
+		"clRetainEvent":                &api.retainEvent,
 		"clReleaseEvent":               &api.releaseEvent,
 		"clSetEventCallback":           &api.setEventCallback,
 		"clCreateUserEvent":            &api.createUserEvent,

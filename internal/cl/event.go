@@ -33,6 +33,12 @@ func (e Event) Wait() error {
 	return status(&api.waitForEvents, f.Call(&api.waitForEvents, 1, f.Word(0)))
 }
 
+// Retained adds a reference, and returns e. That fails only for a handle that is not an event.
+func (e Event) Retained() Event {
+	_ = call(&api.retainEvent, uintptr(e))
+	return e
+}
+
 // Release drops a reference.
 func (e Event) Release() error { return call(&api.releaseEvent, uintptr(e)) }
 
@@ -59,8 +65,7 @@ func (e Event) Notify() (done <-chan struct{}, stop func(), err error) {
 	return c, func() { notices.Delete(id) }, call(&api.setEventCallback, uintptr(e), complete, onComplete(), id)
 }
 
-// NewUserEvent makes an event that ends when Complete is called. Tests stall the
-// driver's queues with it.
+// NewUserEvent makes an event that ends when Complete is called.
 func (c Context) NewUserEvent() (Event, error) {
 	f := dl.NewFrame()
 	defer f.Free()
