@@ -7,6 +7,7 @@ import (
 	"errors"
 	"hash/crc32"
 
+	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/cl"
 	"github.com/residency/residency/internal/stream"
 )
@@ -21,8 +22,27 @@ const magic = "residency clmem 1\n"
 
 // A label says what a driver's binary does not.
 type label struct {
-	Maker  string                 // as driver.maker
-	Params map[string][]paramKind // by kernel
+	Maker  string                       // as driver.maker
+	Params map[string][]check.ParamKind // by kernel
+	Types  map[string][]valueType       `json:",omitempty"` // likewise; older labels lack it
+}
+
+func (l label) add(kernel string, params []param) {
+	kinds, types := make([]check.ParamKind, len(params)), make([]valueType, len(params))
+	for i, p := range params {
+		kinds[i], types[i] = p.kind, p.valueType
+	}
+	l.Params[kernel], l.Types[kernel] = kinds, types
+}
+
+func (l label) params(kernel string) []param {
+	params, types := make([]param, len(l.Params[kernel])), l.Types[kernel]
+	for i := range params {
+		if params[i].kind = l.Params[kernel][i]; i < len(types) {
+			params[i].valueType = types[i]
+		}
+	}
+	return params
 }
 
 func (l label) pack(bare []byte) []byte {
@@ -52,10 +72,11 @@ func (m *module) save() ([]byte, error) {
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	l := label{Maker: m.driver.maker, Params: map[string][]paramKind{}}
+	l := label{Maker: m.driver.maker, Params: map[string][]check.ParamKind{}, Types: map[string][]valueType{}}
 	for _, name := range names {
-		err := m.withKernel(name, func(k cl.Kernel) (err error) {
-			l.Params[name], err = m.params(name, k)
+		err := m.withKernel(name, func(k cl.Kernel) error {
+			params, err := m.params(name, k)
+			l.add(name, params)
 			return err
 		})
 		if err != nil {

@@ -57,7 +57,7 @@ func (d *Device) NewQueue(c device.QueueConfig) (device.Queue, error) { return d
 
 // Build builds src.OpenCLBinary, or src.OpenCL if there is no binary or it is
 // damaged, another driver's or refused. The binary is from [Device.Binary], or is the
-// driver's own.
+// driver's own. If it does not tell its kernels' parameters, src.OpenCL is built too, for that.
 func (d *Device) Build(src device.Source) (device.Program, error) { return d.core.Build(src) }
 
 // Close waits for every queue, then releases the queues, programs, pins and

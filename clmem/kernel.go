@@ -17,7 +17,7 @@ type kernel struct {
 	// Immutable.
 	name      string
 	handle    cl.Kernel
-	params    []paramKind
+	params    []check.Param
 	group     [3]int // that the source demands, or zeros
 	localRoom int64  // local memory left for arguments
 	narrow    bool   // as in traits
@@ -47,13 +47,17 @@ func (m *module) newKernel(name string, handle cl.Kernel) (*kernel, error) {
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return nil, err
 	}
+	checked := make([]check.Param, len(params))
+	for i, p := range params {
+		checked[i] = p.forChecks()
+	}
 	return &kernel{
-		name: name, handle: handle, params: params, group: group, narrow: d.traits.narrow, lane: d.traits.lane(name),
+		name: name, handle: handle, params: checked, group: group, narrow: d.traits.narrow, lane: d.traits.lane(name),
 		localRoom: d.localMemory - static, current: make([]setting, len(params)),
 	}, nil
 }
 
-func (k *kernel) Args() int { return len(k.params) }
+func (k *kernel) Params() []check.Param { return k.params }
 
 func (k *kernel) Check(l device.Launch) error { return k.check(&l) }
 
@@ -65,9 +69,6 @@ func (k *kernel) check(l *device.Launch) error {
 	}
 	var local int64
 	for i := range l.Args {
-		if got := kindOf(&l.Args[i]); got != k.params[i] && k.params[i] != unknownParam {
-			return stream.Invalid("kernel %s takes %s as argument %d, but was given %s", k.name, k.params[i], i, got)
-		}
 		local += l.Args[i].Local
 	}
 	if local > 0 && local > k.localRoom {
@@ -123,11 +124,10 @@ func (k *kernel) set(i int, a *device.Arg) (err error) {
 	return err
 }
 
-// valueError explains err, the driver's refusal of a value. OpenCL tells only the name of a
-// parameter's type, not its size.
+// valueError explains err, the driver's refusal of a value for a parameter of unknown size.
 func (k *kernel) valueError(i, size int, err error) error {
-	if p, _ := k.handle.Param(i); p.Type != "" {
-		return fmt.Errorf("it takes %s, but was given a value of %d bytes: %w", p.Type, size, err)
+	if name := k.params[i].Type; name != "" {
+		return fmt.Errorf("it takes %s, but was given a value of %d bytes: %w", name, size, err)
 	}
 	return fmt.Errorf("it was given a value of %d bytes: %w", size, err)
 }

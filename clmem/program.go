@@ -15,17 +15,20 @@ type module struct {
 	handle  cl.Program
 	kernels []cl.Kernel
 
-	// Of a module from source.
-	source, options string
-	named           map[string]paramKind // the answers of namedKind
+	source, options string // the source is empty if there is none to learn more from
 
-	// Of a module from a binary with a label.
-	saved map[string][]paramKind
+	named map[string]param // by the name of a type, what resolveNames has found
+
+	// undescribed means that the driver need not describe the parameters: the module is from a
+	// binary, or was built without the option for that.
+	undescribed bool
+	label       label   // of its binary, or zero
+	twin        *module // built from the source, if sourceParams has needed it
 }
 
 func (d *driver) Build(src device.Source) (stream.Module, error) {
 	if len(src.OpenCLBinary) > 0 {
-		m, err := d.load(src.OpenCLBinary, src.OpenCLOptions)
+		m, err := d.load(src)
 		if err == nil || src.OpenCL == "" {
 			return m, err
 		}
@@ -33,12 +36,16 @@ func (d *driver) Build(src device.Source) (stream.Module, error) {
 	return d.compile(src.OpenCL, src.OpenCLOptions)
 }
 
+// withParamInfo adds the option that lets launches be checked against a kernel's parameters.
+func withParamInfo(options string) string { return strings.TrimSpace(options + " -cl-kernel-arg-info") }
+
 func (d *driver) compile(source, options string) (*module, error) {
-	// The option lets launches be checked against the kernel's parameters.
-	m, err := d.compileWith(source, strings.TrimSpace(options+" -cl-kernel-arg-info"))
-	// With it, NVIDIA's compiler (580) writes bad PTX for a kernel that has none.
+	m, err := d.compileWith(source, withParamInfo(options))
+	// With that option, NVIDIA's compiler (580) writes bad PTX for a kernel that has none.
 	if failed := new(device.BuildError); errors.As(err, &failed) && strings.Contains(failed.Log, "Parsing error near '}'") {
-		return d.compileWith(source, options)
+		if m, err = d.compileWith(source, options); err == nil {
+			m.undescribed = true
+		}
 	}
 	return m, err
 }
@@ -51,11 +58,11 @@ func (d *driver) compileWith(source, options string) (*module, error) {
 	if err := d.build(p, options); err != nil {
 		return nil, err
 	}
-	return &module{driver: d, handle: p, source: source, options: options, named: map[string]paramKind{}}, nil
+	return &module{driver: d, handle: p, source: source, options: options, named: map[string]param{}}, nil
 }
 
-func (d *driver) load(binary []byte, options string) (*module, error) {
-	l, bare, err := d.admit(binary)
+func (d *driver) load(src device.Source) (*module, error) {
+	l, bare, err := d.admit(src.OpenCLBinary)
 	if err != nil {
 		return nil, d.buildError(err, "")
 	}
@@ -63,10 +70,10 @@ func (d *driver) load(binary []byte, options string) (*module, error) {
 	if err != nil {
 		return nil, d.buildError(err, "")
 	}
-	if err := d.build(p, options); err != nil {
+	if err := d.build(p, src.OpenCLOptions); err != nil {
 		return nil, err
 	}
-	return &module{driver: d, handle: p, saved: l.Params}, nil
+	return &module{driver: d, handle: p, source: src.OpenCL, options: src.OpenCLOptions, undescribed: true, label: l}, nil
 }
 
 // build builds p, and releases it if that fails.
@@ -109,6 +116,9 @@ func (m *module) Release() error {
 	var errs []error
 	for _, k := range m.kernels {
 		errs = append(errs, k.Release())
+	}
+	if m.twin != nil {
+		errs = append(errs, m.twin.Release())
 	}
 	return errors.Join(append(errs, m.handle.Release())...)
 }

@@ -2,6 +2,7 @@ package cumem
 
 import (
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/cu"
 	"github.com/residency/residency/internal/stream"
 )
@@ -15,19 +16,14 @@ const (
 type kernel struct {
 	name   string
 	handle cu.Function
-	sizes  []int // of the parameters; nil if the driver cannot tell
+	params []check.Param // nil if neither the driver nor the PTX tells
 	demands
 
 	maxThreads, maxShared int // for one block
 	maxBlock, maxGrid     [3]int
 }
 
-func (k *kernel) Args() int {
-	if k.sizes == nil {
-		return -1
-	}
-	return len(k.sizes)
-}
+func (k *kernel) Params() []check.Param { return k.params }
 
 func (k *kernel) Check(l device.Launch) error {
 	_, err := k.plan(&l)
@@ -40,11 +36,7 @@ func (k *kernel) plan(l *device.Launch) (g cu.Grid, err error) {
 		return g, stream.Invalid("kernel %s has a %s parameter, which no argument suits", k.name, k.opaque)
 	}
 	for i := range l.Args {
-		a := &l.Args[i]
-		if k.sizes != nil && paramSize(a) != k.sizes[i] {
-			return g, stream.Invalid("kernel %s takes %d bytes as argument %d, but was given %d", k.name, k.sizes[i], i, paramSize(a))
-		}
-		if a.Local > 0 {
+		if a := &l.Args[i]; a.Local > 0 {
 			g.Shared = padded(g.Shared) + a.Local
 		}
 	}

@@ -2,6 +2,7 @@ package cumem
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/residency/residency/device"
@@ -11,14 +12,17 @@ import (
 
 // A module is a stream.Module. It is immutable.
 type module struct {
-	driver  *driver
-	handle  cu.Module
-	demands map[string]demands // by kernel
+	driver   *driver
+	handle   cu.Module
+	declared map[string]declaration // by kernel
+
+	source  string // CUDA C, or empty
+	options []string
 }
 
 func (d *driver) Build(src device.Source) (stream.Module, error) {
 	var (
-		m    = &module{driver: d}
+		m    = &module{driver: d, source: src.CUDA, options: slices.Clone(src.CUDAOptions)}
 		code = cu.Output{Image: append([]byte(src.PTX), 0), PTX: src.PTX}
 		log  string
 		err  error
@@ -35,13 +39,13 @@ func (d *driver) Build(src device.Source) (stream.Module, error) {
 	if err != nil {
 		return nil, &device.BuildError{Device: d.Info.Name, Log: strings.TrimSpace(log), Err: err}
 	}
-	m.demands = readDemands(code.PTX)
+	m.declared = readDeclarations(code.PTX)
 	return m, nil
 }
 
 func (m *module) Function(name string) (stream.Function, error) {
 	lib := m.driver.lib
-	k := &kernel{name: name, demands: m.demands[name], maxBlock: m.driver.Info.MaxGroupSize, maxGrid: m.driver.maxGrid}
+	k := &kernel{name: name, demands: m.declared[name].demands, maxBlock: m.driver.Info.MaxGroupSize, maxGrid: m.driver.maxGrid}
 	return k, m.driver.do(func() (err error) {
 		if k.handle, err = lib.Function(m.handle, name); err != nil {
 			return err
@@ -49,7 +53,9 @@ func (m *module) Function(name string) (stream.Function, error) {
 		var errs [3]error
 		k.maxThreads, errs[0] = lib.FunctionAttribute(k.handle, cu.FunctionMaxThreads)
 		k.maxShared, errs[1] = m.driver.allowAllShared(k.handle)
-		k.sizes, errs[2] = lib.ParamSizes(k.handle)
+		var sizes []int
+		sizes, errs[2] = lib.ParamSizes(k.handle)
+		k.params = withSourceTypes(withSizes(m.declared[name].params, sizes), name, m.source, m.options)
 		return errors.Join(errs[:]...)
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/residency/residency/internal/check"
 )
 
 // demands are what a kernel's PTX asks of its launches. They are read from the text,
@@ -22,13 +24,15 @@ var (
 	opaqueType = regexp.MustCompile(`\.(?:tex|sampler|surf)ref\b`)
 )
 
-// readDemands returns the demands of each kernel in PTX that the driver has accepted.
-func readDemands(ptx string) map[string]demands {
-	// Most PTX has none, and searching for these is far quicker than matching.
-	if !strings.Contains(ptx, ".reqn") && !opaqueType.MatchString(ptx) {
-		return nil
-	}
-	all := map[string]demands{}
+// A declaration is what PTX says about a kernel.
+type declaration struct {
+	demands
+	params []check.Param // nil if they could not be read
+}
+
+// readDeclarations describes each kernel in PTX that the driver has accepted.
+func readDeclarations(ptx string) map[string]declaration {
+	all := map[string]declaration{}
 	for _, e := range entry.FindAllStringSubmatch(commentOrString.ReplaceAllString(ptx, " "), -1) {
 		d := demands{opaque: opaqueType.FindString(e[2])}
 		for _, found := range directive.FindAllStringSubmatch(e[3], -1) {
@@ -38,7 +42,7 @@ func readDemands(ptx string) map[string]demands {
 				d.cluster = readSides(found[2])
 			}
 		}
-		all[e[1]] = d
+		all[e[1]] = declaration{d, readParams(e[2])}
 	}
 	return all
 }

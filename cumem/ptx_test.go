@@ -23,7 +23,7 @@ func TestDemandsAreReadFromPTX(t *testing.T) {
 		".entry k() // .reqntid 128\n{}":                                {},
 		".global .texref t; .entry k() .maxntid 128 {}":                 {},
 	} {
-		if got := readDemands(ptx)["k"]; got != want {
+		if got := readDeclarations(ptx)["k"].demands; got != want {
 			t.Errorf("%q: got %+v, want %+v", ptx, got, want)
 		}
 	}

@@ -156,7 +156,7 @@ func (q *queue) launchNext(f stream.Function, l *device.Launch) error {
 }
 
 func (q *queue) launch(k *kernel, grid cu.Grid, args []device.Arg) error {
-	return q.lib.Launch(q.handle, k.handle, grid, q.params.lay(args, k.sizes != nil))
+	return q.lib.Launch(q.handle, k.handle, grid, q.params.lay(args, k.params != nil))
 }
 
 func (q *queue) Mark(s stream.Sync) (uintptr, error) {

@@ -2,8 +2,10 @@ package device
 
 import (
 	"fmt"
+	"reflect"
 	"unsafe"
 
+	"github.com/residency/residency/internal/number"
 	"github.com/residency/residency/region"
 )
 
@@ -102,6 +104,10 @@ type Arg struct {
 
 	// Value is passed by value.
 	Value []byte
+	// Type is the kind of the number in Value, or of each if it holds an array. With it, a
+	// launch is refused where the kernel would read an integer as a float, or the reverse.
+	// If it is not a number, or is Uint8, Value is raw bytes, and only its size is checked.
+	Type reflect.Kind
 
 	// Local is the size of scratch memory shared by one group.
 	Local int64
@@ -115,7 +121,7 @@ type Number interface {
 
 // Value returns an argument that passes v.
 func Value[T Number](v T) Arg {
-	return Arg{Value: unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v))}
+	return Arg{Value: unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v)), Type: reflect.TypeFor[T]().Kind()}
 }
 
 // A Func is a kernel written in Go. It is called once for a launch, and loops
@@ -127,6 +133,9 @@ type Func func(*Call) error
 type Call struct {
 	Global, Local, Offset [3]int
 	Args                  [][]byte // valid until the Func returns
+
+	// Types has the Arg.Type of each argument, for Scalar to check. It may be nil.
+	Types []reflect.Kind
 }
 
 // Slice returns argument i of c as a slice of T, which must be free of pointers.
@@ -139,20 +148,21 @@ func Slice[T any](c *Call, i int) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&c.Args[i][0])), len(c.Args[i])/size)
 }
 
-// Scalar returns argument i of c, which was made by Value[T]. It panics, and so
-// fails the launch, if the argument has another size.
+// Scalar returns argument i of c, which was made by Value[T]. It panics, and so fails the
+// launch with ErrInvalid, if the argument has another size, or is another sort of number, such
+// as an integer for a float. Signed and unsigned integers stand for each other.
 func Scalar[T Number](c *Call, i int) T {
 	var v T
-	if len(c.Args[i]) != int(unsafe.Sizeof(v)) {
-		panic(scalarError{i, len(c.Args[i]), int(unsafe.Sizeof(v))})
-	}
+	c.checkScalar(i, reflect.TypeFor[T]().Kind(), int(unsafe.Sizeof(v)))
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v)), c.Args[i])
 	return v
 }
 
-// A scalarError is formatted only when it is printed, so that Scalar can be inlined.
-type scalarError struct{ arg, has, wanted int }
-
-func (e scalarError) Error() string {
-	return fmt.Sprintf("device: argument %d has %d bytes, but is read as a scalar of %d", e.arg, e.has, e.wanted)
+func (c *Call) checkScalar(i int, kind reflect.Kind, size int) {
+	if len(c.Args[i]) != size {
+		panic(fmt.Errorf("device: argument %d has %d bytes, but is read as a scalar of %d (%v): %w", i, len(c.Args[i]), size, kind, ErrInvalid))
+	}
+	if i < len(c.Types) && c.Types[i] != kind && !number.ClassOf(c.Types[i]).Suits(number.ClassOf(kind)) {
+		panic(fmt.Errorf("device: argument %d is %v, but is read as %v: %w", i, c.Types[i], kind, ErrInvalid))
+	}
 }

@@ -3,6 +3,7 @@ package task
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime/debug"
 	"slices"
 
@@ -51,12 +52,13 @@ func (r *runner) runOnHost(n *node, leases tracker.Leases) error {
 }
 
 func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
-	c := &device.Call{Offset: n.offset, Args: make([][]byte, len(n.args))}
+	c := &device.Call{Offset: n.offset, Args: make([][]byte, len(n.args)), Types: make([]reflect.Kind, len(n.args))}
 	for i := range n.global {
 		c.Global[i], c.Local[i] = max(n.global[i], 1), max(n.local[i], 1)
 	}
 	hooks, rest := hook.Open(n.worker.rt.tracker), leases
 	for i := range n.args {
+		c.Types[i] = n.args[i].given().Type
 		switch a := &n.args[i]; a.kind {
 		case emptyArg:
 		case valueArg:

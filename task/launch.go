@@ -303,7 +303,7 @@ func (r *runner) listLaunches(leases tracker.Leases) error {
 			switch a := &n.args[i]; a.kind {
 			case emptyArg: // a null pointer
 			case valueArg:
-				arg.Value = a.host
+				arg.Value, arg.Type = a.host, a.given().Type
 			case localArg:
 				arg.Local = a.n
 			case originArg, strideArg:

@@ -3,8 +3,10 @@ package task
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/native"
 )
 
@@ -44,14 +46,26 @@ type build struct {
 type builtKernel struct {
 	kernel device.Kernel
 	args   int
+	params []check.Param // nil unless the backend describes them
 }
 
-func (e *builtKernel) takes(args int) bool { return e.args < 0 || e.args == args }
+// admit returns an error if the kernel would misread n's arguments.
+func (e *builtKernel) admit(n *node) error {
+	if e.args >= 0 && e.args != len(n.args) {
+		return errorf(ErrInvalid, "kernel %q takes %d arguments, not %d", n.kernel.name, e.args, len(n.args))
+	}
+	for i := range e.params {
+		if err := e.params[i].Admit(n.kernel.name, i, n.args[i].given()); err != nil {
+			return fmt.Errorf("task: %w", err)
+		}
+	}
+	return nil
+}
 
 // builtLocked returns n's kernel on w, or nil unless it is there and takes n's arguments.
 func (w *worker) builtLocked(n *node) *builtKernel {
 	w.rt.assertLocked()
-	if e := w.kernels[n.kernel]; e != nil && e.takes(len(n.args)) {
+	if e := w.kernels[n.kernel]; e != nil && e.admit(n) == nil {
 		return e
 	}
 	return nil
@@ -141,5 +155,9 @@ func (b *build) awaitKernel(ctx context.Context, name string) (*builtKernel, err
 	if err != nil {
 		return nil, err
 	}
-	return &builtKernel{kernel: k, args: k.Info().Args}, nil
+	e := &builtKernel{kernel: k, args: k.Info().Args}
+	if d, ok := k.(check.Described); ok {
+		e.params = d.Params()
+	}
+	return e, nil
 }

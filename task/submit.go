@@ -106,7 +106,7 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 // findKernelLocked sets n.built. It unlocks rt.mu while it waits for a build.
 func (rt *Runtime) findKernelLocked(ctx context.Context, n *node) (err error) {
 	known := &n.timing.on[n.worker.index]
-	if n.built = known.built; n.built != nil && n.built.takes(len(n.args)) && (!n.movable || n.timing.sought == len(rt.devices())) {
+	if n.built = known.built; n.built != nil && n.built.admit(n) == nil && (!n.movable || n.timing.sought == len(rt.devices())) {
 		return nil
 	}
 	if n.movable {
@@ -120,8 +120,9 @@ func (rt *Runtime) findKernelLocked(ctx context.Context, n *node) (err error) {
 	if n.built, err = rt.kernelLocked(ctx, n.worker, n.kernel); err != nil {
 		return err
 	}
-	if known.built = n.built; !n.built.takes(len(n.args)) {
-		return errorf(ErrInvalid, "kernel %q takes %d arguments, not %d", n.kernel.name, n.built.args, len(n.args))
+	known.built = n.built
+	if err := n.built.admit(n); err != nil {
+		return err
 	}
 	return rt.awaitLimitLocked(ctx, n) // again, as a build drops the lock
 }

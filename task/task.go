@@ -7,6 +7,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
+	"github.com/residency/residency/internal/number"
 	"github.com/residency/residency/tracker"
 )
 
@@ -45,6 +46,7 @@ type Arg struct {
 	kind      argKind
 	last      bool
 	builtIn   builtIn // marks the first argument of a task from Copy or Discard
+	number    uint8   // of a value: the reflect.Kind for device.Arg.Type
 	dim       int32
 	access    tracker.Access
 	host      []byte // a plain slice, a value, or the name of a bad type
@@ -121,17 +123,33 @@ func bytesOf[T any](xs []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(xs))), len(xs)*int(unsafe.Sizeof(zero)))
 }
 
-// Value passes v by value.
+// Value passes v by value. Where the device can tell the parameter's type, Submit gives ErrInvalid
+// for a value of another size, and for an integer in place of a float or the reverse.
 func Value[T device.Number](v T) Arg { return ValueOf(v) }
 
 // ValueOf is Value for any type that has a size and no pointers, such as a struct
 // or an array, laid out as Go has it. For other types Submit gives tracker.ErrType.
+// An array is checked as its elements are; of a struct or an array of bytes, only the size is.
 // A kernel in Go reads it as device.Slice[T](c, i)[0].
 func ValueOf[T any](v T) Arg {
-	if typ := reflect.TypeFor[T](); !passable(typ) {
+	typ := reflect.TypeFor[T]()
+	if !passable(typ) {
 		return Arg{kind: badTypeArg, host: []byte(typ.String())}
 	}
-	return Arg{kind: valueArg, host: bytesOf([]T{v})}
+	return Arg{kind: valueArg, number: uint8(number.KindIn(typ)), host: bytesOf([]T{v})}
+}
+
+// given describes a as its kernel will get it.
+func (a *Arg) given() check.Given {
+	switch a.kind {
+	case valueArg:
+		return check.Given{Kind: check.Value, Size: len(a.host), Type: reflect.Kind(a.number)}
+	case strideArg, originArg:
+		return check.Given{Kind: check.Value, Size: 8, Type: reflect.Int64}
+	case localArg:
+		return check.Given{Kind: check.Local}
+	}
+	return check.Given{Kind: check.Memory}
 }
 
 func passable(t reflect.Type) bool { return t.Size() > 0 && !check.HasPointers(t) }

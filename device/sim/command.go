@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"reflect"
 	"sync"
 
 	"github.com/residency/residency/device"
@@ -28,8 +29,9 @@ type command struct {
 	// A launch.
 	kernel *kernel
 	call   *device.Call
-	args   [][]byte // storage for call.Args
-	values []byte   // storage for the arguments passed by value
+	args   [][]byte       // storage for call.Args
+	types  []reflect.Kind // storage for call.Types
+	values []byte         // storage for the arguments passed by value
 
 	valueArgs [][]byte // of a native function: args, with bytes only for the values
 }
@@ -53,7 +55,7 @@ func (c *command) recycle() {
 	clear(c.after)
 	clear(c.uses)
 	clear(c.args)
-	*c = command{after: c.after[:0], uses: c.uses[:0], args: c.args[:0], values: c.values[:0]}
+	*c = command{after: c.after[:0], uses: c.uses[:0], args: c.args[:0], types: c.types[:0], values: c.values[:0]}
 	commands.Put(c)
 }
 

@@ -119,7 +119,7 @@ func (c *command) setLaunch(d *Device, req *device.Launch) error {
 		if err != nil {
 			return err
 		}
-		c.args = append(c.args, data)
+		c.args, c.types = append(c.args, data), append(c.types, req.Args[i].Type)
 		if k.native != nil {
 			if req.Args[i].Value == nil {
 				data = nil
@@ -128,7 +128,7 @@ func (c *command) setLaunch(d *Device, req *device.Launch) error {
 		}
 	}
 	c.kernel = k
-	c.call = &device.Call{Offset: req.Offset, Args: c.args}
+	c.call = &device.Call{Offset: req.Offset, Args: c.args, Types: c.types}
 	for i := range req.Global {
 		c.call.Global[i], c.call.Local[i] = max(req.Global[i], 1), max(req.Local[i], 1)
 	}

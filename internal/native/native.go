@@ -37,14 +37,14 @@ func Select(src device.Source, info *device.Info, accepts func(device.Native) bo
 	return forms, nil
 }
 
-// Describe gives c the grid and the values of l. It reuses c.Args.
+// Describe gives c the grid and the values of l. It reuses c.Args and c.Types.
 func Describe(c *device.Call, l *device.Launch) {
-	c.Offset, c.Args = l.Offset, c.Args[:0]
+	c.Offset, c.Args, c.Types = l.Offset, c.Args[:0], c.Types[:0]
 	for d := range l.Global {
 		c.Global[d], c.Local[d] = max(l.Global[d], 1), max(l.Local[d], 1)
 	}
 	for i := range l.Args {
-		c.Args = append(c.Args, l.Args[i].Value)
+		c.Args, c.Types = append(c.Args, l.Args[i].Value), append(c.Types, l.Args[i].Type)
 	}
 }
 

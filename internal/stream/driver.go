@@ -32,6 +32,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/check"
 )
 
 // A Driver is the native side of one device. Its methods, and those of what it
@@ -123,9 +124,9 @@ type Module interface {
 
 // A Function is the driver's side of a kernel.
 type Function interface {
-	// Args returns the number of parameters, or -1 if it is not known.
-	Args() int
-	// Check refuses a launch that does not suit the function. It does not call
+	// Described gives the parameters, which a launch's arguments suit before the driver sees it.
+	check.Described
+	// Check refuses a launch that does not suit the function otherwise. It does not call
 	// the driver.
 	Check(device.Launch) error
 }

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/stream"
 	td "github.com/residency/residency/internal/testdev"
 )
@@ -176,7 +177,7 @@ func (f *fake) Close() error                               { return nil }
 type fakeModule struct{ released bool }
 
 func (m *fakeModule) Function(string) (stream.Function, error) { return m, nil }
-func (m *fakeModule) Args() int                                { return -1 }
+func (m *fakeModule) Params() []check.Param                    { return nil }
 func (m *fakeModule) Check(device.Launch) error                { return nil }
 func (m *fakeModule) Release() error                           { m.released = true; return nil }
 

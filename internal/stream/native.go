@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/native"
 	"github.com/residency/residency/internal/sigguard"
 )
@@ -36,7 +37,7 @@ func (c *NativeCall) Run(f func() error) { c.failure = native.Failure(native.Pro
 // anyLaunch is the Function of a native kernel, whose parameters nobody can check.
 type anyLaunch struct{}
 
-func (anyLaunch) Args() int                 { return -1 }
+func (anyLaunch) Params() []check.Param     { return nil }
 func (anyLaunch) Check(device.Launch) error { return nil }
 
 func (c *command) isNative() bool { return c.kernel != nil && c.kernel.native != nil }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/native"
 	"github.com/residency/residency/internal/sigguard"
 )
@@ -36,11 +37,15 @@ type kernel struct {
 	function Function
 	native   device.Native // or nil
 	info     device.KernelInfo
+	params   []check.Param // the function's
 
 	launched atomic.Bool // the driver has taken a launch of it
 }
 
 func (k *kernel) Info() device.KernelInfo { return k.info }
+
+// Params implements check.Described.
+func (k *kernel) Params() []check.Param { return k.params }
 
 var errProgramClosed = fmt.Errorf("program: %w", device.ErrClosed)
 
@@ -135,7 +140,10 @@ func (p *program) newKernel(name string) (k *kernel, err error) {
 			return nil, err
 		}
 	}
-	k.info = device.KernelInfo{Name: name, Args: k.function.Args(), Native: k.native != nil}
+	k.info = device.KernelInfo{Name: name, Args: -1, Native: k.native != nil}
+	if k.params = k.function.Params(); k.params != nil {
+		k.info.Args = len(k.params)
+	}
 	return k, nil
 }
 

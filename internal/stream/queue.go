@@ -182,7 +182,7 @@ func (q *queue) checkLaunch(l *device.Launch) (*kernel, error) {
 			}
 		}
 	}
-	return k, nil
+	return k, check.Args(k.info.Name, k.params, l.Args)
 }
 
 func (q *queue) Mark(m device.Mark) (device.Event, error) {
