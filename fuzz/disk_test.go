@@ -189,11 +189,10 @@ func (w *world) flush() {
 }
 
 func (w *world) evictFromHost() {
-	if b := w.buffer(); w.HostRoom > 0 {
-		w.quiesce()
-		w.note("m0.Evict(b%d)", b.ID())
-		w.did(w.tr.Host().Evict(w.ctx, b.Buffer))
-	}
+	b := w.buffer()
+	w.quiesce()
+	w.note("m0.Evict(b%d)", b.ID())
+	w.did(w.tr.Host().Evict(w.ctx, b.Buffer))
 }
 
 func (w *world) tuneHost() {

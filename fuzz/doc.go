@@ -17,6 +17,9 @@
 // TestModelOnDisk and TestFaultsOnDisk add files at odd offsets, a spill file and a
 // small budget on the host. So do TestStressOnDisk and TestSoak, below.
 //
+// TestViewsThroughEveryCall gives a view to each call that takes an access, those of package
+// task too, and then reads the bytes inside and outside it.
+//
 // TestLargeCopies does the same for copies that are staged or relayed in pieces,
 // with elements wider than a byte.
 //

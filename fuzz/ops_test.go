@@ -39,6 +39,8 @@ func (w *world) register() {
 	n, kind := pick(w.choose, 512, 256, 900, 333, 40, 1), w.choose(8)
 	if w.Patterns {
 		n = pick(w.choose, 2048, 1024, 3000, 900)
+	} else if w.Wide {
+		n = int(page)*pick(w.choose, 4, 3) + pick(w.choose, 0, 77)
 	}
 	b := &buffer{model: make(model, n), readOnly: kind == 7, purgeable: kind == 5 || kind == 6}
 	var opts []tracker.BufferOption

@@ -106,7 +106,7 @@ func (w *world) endLease(a *access, l *tracker.Lease, j *job, how ending) {
 	case !a.writes():
 	case how == abort || how == failAfter:
 		a.b.lose(a.at, how == failAfter)
-	case a.b.purgeable && (a.m.index > 0 || a.b.onDisk):
+	case a.b.purgeable && (a.m.index > 0 || a.b.onDisk && a.b.file == nil):
 		a.b.write(a.at, j.data, a.m.bit(), unsure)
 	default:
 		a.b.write(a.at, j.data, a.m.bit(), sound)

@@ -35,6 +35,8 @@ type config struct {
 	Debug bool
 	// Patterns adds the long operations of patterns_test.go, and larger buffers.
 	Patterns bool
+	// Wide makes buffers of several pages, since homes are freed a page at a time.
+	Wide bool
 	// A crowd can share its buffers, or its budgets, with a neighbour.
 	Guarded, SharedBudget bool
 	// BudgetDir is where a crowd finds the budgets that it shares with other crowds.
@@ -340,16 +342,20 @@ func leftOn(d *sim.Device) error {
 	return errors.Join(d.Violations()...)
 }
 
-// readBack reads each run of bytes with one fate on the host.
 func (w *world) readBack() {
 	for _, b := range w.bufs {
-		for lo, hi := 0, 0; lo < b.Len(); lo = hi {
-			for hi < b.Len() && b.model[hi].fate == b.model[lo].fate {
-				hi++
-			}
-			if s := w.acquire([]*access{plain(w.mems[0], b, read, lo, hi)}); s != nil {
-				w.finish(s, release)
-			}
+		w.readBackOf(b)
+	}
+}
+
+// readBackOf reads each run of b's bytes with one fate on the host.
+func (w *world) readBackOf(b *buffer) {
+	for lo, hi := 0, 0; lo < b.Len(); lo = hi {
+		for hi < b.Len() && b.model[hi].fate == b.model[lo].fate {
+			hi++
+		}
+		if s := w.acquire([]*access{plain(w.mems[0], b, read, lo, hi)}); s != nil {
+			w.finish(s, release)
 		}
 	}
 }

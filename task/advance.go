@@ -148,7 +148,8 @@ func (rt *Runtime) failLocked(n *node, err error) {
 	}
 }
 
-// reportLocked keeps n's error for the Wait that it concerns, unless that has one.
+// reportLocked keeps n's error for the Wait that it concerns, unless that has one
+// that stems from a failure.
 func (rt *Runtime) reportLocked(n *node) {
 	first := &rt.firstErr
 	if n.group != nil {
@@ -156,6 +157,8 @@ func (rt *Runtime) reportLocked(n *node) {
 	}
 	if *first == nil {
 		*first = n.err
+	} else if causeOf(*first) == nil && causeOf(n.err) != nil { // or a mere cancellation would hide it
+		*first = errors.Join(*first, n.err)
 	}
 }
 

@@ -140,10 +140,12 @@ func TestCloseReturnsTheErrorsThatNobodyCollected(t *testing.T) {
 			times(2, func() { testdev.Must(g.Submit(w.ctx, failing))(w) })
 			_ = g.Wait(w.ctx)
 		}},
-		"a Wait that gave a cancellation": {1, func(w *world, _ *task.Group) {
+		"a Wait after a cancellation": {0, func(w *world, _ *task.Group) {
 			w.submit(w.late(task.Task{})).Cancel()
 			w.submit(failing)
-			testdev.Is(w, "Wait", w.rt.Wait(w.ctx), task.ErrCanceled)
+			err := w.rt.Wait(w.ctx)
+			testdev.Is(w, "Wait", err, task.ErrCanceled)
+			testdev.Is(w, "Wait", err, errKernel)
 		}},
 		"cancelled": {0, func(w *world, _ *task.Group) {
 			x := register(w, make([]uint32, 4))

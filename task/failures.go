@@ -88,9 +88,9 @@ func (fs *failures) collect(err error) error {
 }
 
 // collectAll is collect for the result of a Wait, which stands for all the failures of g, or if
-// that is nil of the tasks in no group. A mere cancellation stands for none.
+// that is nil of the tasks in no group.
 func (fs *failures) collectAll(err error, g *Group) error {
-	if causeOf(fs.collect(err)) != nil {
+	if fs.collect(err) != nil {
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		if t := *fs.tallyLocked(g); t != nil && !t.collected {

@@ -143,8 +143,8 @@ func (rt *Runtime) hostFuncs() *worker { return rt.workers[len(rt.workers)-2] }
 func (rt *Runtime) devices() []*worker { return rt.workers[:len(rt.workers)-2] }
 
 // Wait waits for the tasks that were submitted before it. It returns the first
-// error, since the last Wait, of any task that is in no Group. If ctx ends first it
-// returns a *tracker.WaitError that says what held them up, and the tasks go on.
+// error, since the last Wait, of any task that is in no Group; if that is a cancellation, the first
+// other one is joined to it. If ctx ends first it returns a *tracker.WaitError that says what held them up, and the tasks go on.
 func (rt *Runtime) Wait(ctx context.Context) error {
 	if err := rt.check(ctx); err != nil {
 		return err

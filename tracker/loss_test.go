@@ -246,3 +246,19 @@ func TestWaitsThatAreCutShortSayWhatFor(t *testing.T) {
 		}
 	})
 }
+
+func TestDeadFileEndsOnceItIsDiscarded(t *testing.T) {
+	w := tieredWorld(t, mib)
+	flushed, evicted, dirty := w.file(chunk), w.file(chunk), w.file(chunk)
+	for _, f := range []*file{flushed, evicted, dirty} {
+		w.write(w.d[0], f.buffer, 0, chunk, 1)
+	}
+	w.ok(flushed.Flush(w.ctx))
+	w.ok(w.d[0].Evict(w.ctx, evicted))
+	for _, f := range []*file{flushed, evicted, dirty} {
+		w.ok(f.f.Close())
+	}
+	w.ok(evicted.Discard(w.ctx, 0, chunk))
+	w.ok(dirty.Discard(w.ctx, 0, chunk))
+	w.ok(w.tr.Close(w.ctx))
+}

@@ -162,8 +162,8 @@ func (s *section) WriteAt(p []byte, off int64) (int, error) {
 	return len(p), nil
 }
 
-// Free does nothing: the bytes are the user's.
-func (*section) Free(region.Range) {}
+// Free stops checking the bytes, so that they need no sync. They stay in the file, which is the user's.
+func (s *section) Free(r region.Range) { s.ledger.forget(r) }
 
 // Close makes later reads and writes fail, and lets another section have the bytes. The file
 // stays open.

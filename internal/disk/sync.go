@@ -56,7 +56,7 @@ func (u *userFile) needsSync(s *section) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	_, ok := u.unsynced[s]
-	return ok
+	return ok && s.ledger.anyWritten(everything)
 }
 
 // Sync implements Store.
