@@ -101,16 +101,16 @@ func TestLargerThanTheDevice(tb *testing.T) {
 	}
 	check(rt.Wait(ctx))
 
-	leases := must(rt.Acquire(ctx, t.Host(), buf.Read(0, 10)))
-	largest := slices.Max(buf.Slice(leases[0]))
-	leases.Release()
+	lease := must(t.Host().Acquire(ctx, buf.Read(0, 10)))
+	largest := slices.Max(buf.Slice(lease))
+	lease.Release()
 
 	if s := gpu.Stats(); largest != 2 || s.Evictions == 0 {
 		tb.Errorf("read %v after %d evictions", largest, s.Evictions)
 	}
 
-	check(rt.Close(ctx))
-	check(t.Close(ctx)) // writes the results back, and then xs is yours again
+	check(rt.Close(ctx)) // waits for the tasks, and returns the errors that no other call has
+	check(t.Close(ctx))  // writes the results back, and then xs is yours again
 	check(dev.Close())
 
 	same(tb, xs, repeat(2, len(xs)))
@@ -192,7 +192,7 @@ func TestWeights(tb *testing.T) {
 		}))
 	}
 
-	leases := must(rt.Acquire(ctx, t.Host(), x.Read(0, width)))
+	leases := must(t.Host().AcquireAll(ctx, x.Read(0, width)))
 	defer leases.Release()
 	same(tb, x.Slice(leases[0]), repeat(2, width))
 }

@@ -152,7 +152,7 @@ func (m *model) next(ctx context.Context) (int, error) {
 	if m.err != nil {
 		return 0, m.err
 	}
-	leases, err := m.rt.Acquire(ctx, m.tracker.Host(), m.logits.Read(0, m.Vocabulary))
+	leases, err := m.tracker.Host().AcquireAll(ctx, m.logits.Read(0, m.Vocabulary))
 	if err != nil {
 		return 0, err
 	}

@@ -82,7 +82,7 @@ func (s strips) value(ctx context.Context, scalar *buffer) (float32, error) {
 	if s.err != nil {
 		return 0, s.err
 	}
-	leases, err := s.rt.Acquire(ctx, s.tracker.Host(), scalar.Read(0, 1))
+	leases, err := s.tracker.Host().AcquireAll(ctx, scalar.Read(0, 1))
 	if err != nil {
 		return 0, err
 	}

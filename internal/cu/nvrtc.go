@@ -50,15 +50,15 @@ func (c *Compiler) major() (int, error) {
 
 func compilerNames() []string {
 	if runtime.GOOS == "windows" {
-		return ToolkitPaths([]string{"nvrtc64_130_0.dll", "nvrtc64_120_0.dll", "nvrtc64_112_0.dll"})
+		return toolkitPaths([]string{"nvrtc64_130_0.dll", "nvrtc64_120_0.dll", "nvrtc64_112_0.dll"})
 	}
-	return ToolkitPaths([]string{"libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"})
+	return toolkitPaths([]string{"libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"})
 }
 
-// ToolkitPaths returns where to look for a library of the CUDA toolkit that has one of the
+// toolkitPaths returns where to look for a library of the CUDA toolkit that has one of the
 // given names: the toolkit that the user named, then the loader's own search, then the usual
 // place, then toolkits that are installed beside the usual one.
-func ToolkitPaths(files []string) []string {
+func toolkitPaths(files []string) []string {
 	within, usual := []string{"lib64", "lib"}, []string{"/usr/local/cuda/lib64"}
 	beside, _ := filepath.Glob("/usr/local/cuda-*/lib64") // fails only for a bad pattern
 	if runtime.GOOS == "windows" {

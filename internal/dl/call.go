@@ -9,8 +9,6 @@ func call(addr uintptr, args []uintptr) uintptr {
 	return result
 }
 
-func register(fn any, addr uintptr) { purego.RegisterFunc(fn, addr) }
-
 // Callback returns a C function that calls fn from any thread. A process can
 // make only so many, and they are never freed.
 func Callback(fn func(a, b, c uintptr) uintptr) uintptr { return purego.NewCallback(fn) }

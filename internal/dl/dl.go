@@ -54,19 +54,6 @@ func (l *Library) Bind(procs map[string]*Proc) error {
 	return nil
 }
 
-// BindTyped is Bind for pointers to Go funcs, whose types mirror the C prototypes. Such a
-// func can take floats and any number of arguments, but each call of it allocates.
-func (l *Library) BindTyped(funcs map[string]any) error {
-	for name, fn := range funcs {
-		var p Proc
-		if err := l.Bind(map[string]*Proc{name: &p}); err != nil {
-			return err
-		}
-		register(fn, p.addr)
-	}
-	return nil
-}
-
 // CString returns a copy of s that ends in a zero byte.
 func CString(s string) unsafe.Pointer { return unsafe.Pointer(&append([]byte(s), 0)[0]) }
 

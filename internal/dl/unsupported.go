@@ -15,7 +15,5 @@ func lookup(uintptr, string) uintptr { return 0 }
 
 func call(uintptr, []uintptr) uintptr { return 0 }
 
-func register(any, uintptr) {}
-
 // Callback returns null, as there is no library to call it.
 func Callback(func(a, b, c uintptr) uintptr) uintptr { return 0 }
