@@ -73,6 +73,7 @@ func TestChainsKeepTheirOrder(t *testing.T) {
 		l.Release()
 		testdev.Is(t, "Wait", c.rt.Wait(c.ctx), errKernel)
 		c.wantRan(51)
+		testdev.Is(t, "Close", c.tr.Close(c.ctx), tracker.ErrLost)
 	})
 	t.Run("a link waits for its other predecessor", func(t *testing.T) {
 		c := newChain(t)

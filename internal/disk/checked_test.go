@@ -105,9 +105,8 @@ func (m *damageModel) write(t *rapid.T) {
 
 func (m *damageModel) free(t *rapid.T) {
 	lo, hi := m.draw(t)
-	if m.Free(region.Range{Lo: int64(lo), Hi: int64(hi)}); m.start == 0 { // a section frees nothing
-		clear(m.state[lo:hi])
-	}
+	m.Free(region.Range{Lo: int64(lo), Hi: int64(hi)})
+	clear(m.state[lo:hi])
 }
 
 func (m *damageModel) corrupt(t *rapid.T) {
