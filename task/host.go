@@ -76,17 +76,6 @@ func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
 	return c, nil
 }
 
-// callWithinLimit keeps the calls under way within Config.Queues. The number of runners does not,
-// since a task that has waited for its leases has a goroutine of its own.
-func (w *worker) callWithinLimit(n *node, c *device.Call) error {
-	w.calls <- struct{}{}
-	defer func() { <-w.calls }()
-	return callSafely(func() error {
-		defer w.rt.hostFuncs().callers.enter(n.seq)()
-		return n.host(c)
-	})
-}
-
 var errGoexit = errors.New("the function ended its goroutine")
 
 // callSafely turns a panic of f into an error. It uses a goroutine of its own, so that a

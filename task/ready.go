@@ -36,6 +36,9 @@ func (w *worker) makeReadyLocked(n *node, at instant, self *worker) {
 	if n.readyIn.add(n); w != self {
 		w.wakeRunnerLocked()
 	}
+	if w.calls.lendsTo(n.seq) {
+		w.rt.goroutines.Go((&runner{worker: w}).serveBorrowers)
+	}
 }
 
 // unreadyLocked undoes makeReadyLocked. The caller sets n's phase.

@@ -49,14 +49,21 @@ func (r *runner) serve() {
 		if n, at = w.nextTaskLocked(at); n == nil {
 			return
 		}
-		r.prepareLocked(n, at)
-		w.rt.mu.Unlock()
-		kept := r.tryAndRun(n)
-		w.rt.mu.Lock()
-		if at = w.rt.now(); kept {
-			r.finishLocked(n, at, w)
-		}
+		at = r.startLocked(n, at)
 	}
+}
+
+// startLocked works on n, which r has taken, and returns the time. It unlocks Runtime.mu meanwhile.
+func (r *runner) startLocked(n *node, at instant) instant {
+	w := r.worker
+	r.prepareLocked(n, at)
+	w.rt.mu.Unlock()
+	kept := r.tryAndRun(n)
+	w.rt.mu.Lock()
+	if at = w.rt.now(); kept {
+		r.finishLocked(n, at, w)
+	}
+	return at
 }
 
 func (r *runner) prepareLocked(n *node, at instant) {

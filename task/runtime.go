@@ -22,7 +22,8 @@ type Config struct {
 	Limit int
 	// Queues is how many tasks a device works on at once, fetching for some
 	// while it runs others. Short ones are launched further ahead. It is also how
-	// many Host functions run at once. The default is 4, and the most is 256.
+	// many Host functions run at once, though one that waits for earlier tasks in a
+	// call of the tracker lends them its place. The default is 4, and the most is 256.
 	Queues int
 }
 

@@ -38,6 +38,7 @@ type turn struct {
 	node     *node // a join, which leaves the graph when the call ends
 	claims   []claim
 	before   int64 // it follows the tasks with a lower seq
+	inTask   bool  // the Host function of the task with that seq has made the call
 	awaiting *node
 	err      error // a task has failed to write what it reads
 }
@@ -65,7 +66,9 @@ func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, er
 	t.before = rt.seq + 1
 	if rt.unfinished.anyConflictLocked(&c) {
 		// Later tasks may be waiting for a Host function, so its calls stand where its task does.
-		t.before = cmp.Or(rt.hostFuncs().callers.seqOfThisGoroutine(), t.before)
+		if seq := rt.hostFuncs().callers.seqOfThisGoroutine(); seq != 0 {
+			t.before, t.inTask = seq, true
+		}
 		if err := rt.awaitTurnLocked(ctx, t); err != nil {
 			return got, err
 		}
@@ -96,6 +99,9 @@ func (rt *Runtime) awaitTurnLocked(ctx context.Context, t *turn) error {
 			}
 			if t.node == nil {
 				rt.beginTurnLocked(t)
+				if t.inTask {
+					defer rt.hostFuncs().lendLocked(t.before)()
+				}
 			}
 			if err := rt.unfinished.ended.Wait(ctx, &rt.mu, t.awaiting); err != nil {
 				t.err = rt.waitErrorLocked(rt.unfinished.conflictLocked(&t.Call, use, t.before), err)

@@ -236,3 +236,40 @@ func TestATemporaryOfAFailedRequestEndsWithNoError(t *testing.T) {
 	testdev.Is(t, "Wait", g.Wait(w.ctx), errKernel)
 	w.wait()
 }
+
+func TestHostFunctionsThatWaitForTheirTurnHoldUpNoEarlierOne(t *testing.T) {
+	for _, queues := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			w, xs := simWorld(t, 1, task.Config{Queues: queues}), make([]uint32, 2)
+			x, gate := register(w, xs), w.stall(0, sim.Launch)
+			w.submit(kernel("set", 2, write(x), word(1)))
+			w.submit(onHost("set", 2, write(x), word(7)))
+			for range 2 * queues {
+				w.submit(task.Task{Host: func(*device.Call) error { return x.Flush(w.ctx) }})
+			}
+			time.Sleep(time.Second)
+			gate.Resume()
+			w.runsSoon(w.submit(task.Task{Args: []task.Arg{read(x)}}))
+			w.wait()
+			equal(w, xs, []uint32{7, 8})
+		})
+	}
+}
+
+func TestLaterTasksFollowAnAcquireThatWaitsForALease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := simWorld(t, 1, task.Config{})
+		x, y, z := register(w, []uint32{1}), register(w, []uint32{1}), register(w, []uint32{1})
+		l := w.lease(w.tr.Host(), z.Write(0, 1))
+		go func() {
+			time.Sleep(ms)
+			w.submit(w.late(kernel("set", 1, write(x), word(2))))
+			w.submit(kernel("set", 1, write(y), word(2)))
+			time.Sleep(100 * ms)
+			l.Release()
+		}()
+		ls := testdev.Must(w.rt.Acquire(w.ctx, w.tr.Host(), x.Read(0, 1), y.Read(0, 1), z.Read(0, 1)))(w)
+		defer ls.Release()
+		equal(w, []uint32{x.Slice(ls[0])[0], y.Slice(ls[1])[0]}, []uint32{1, 1})
+	})
+}

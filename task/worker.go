@@ -20,7 +20,6 @@ type worker struct {
 	device device.Device // nil for the host
 	info   device.Info
 	queues []*queue
-	calls  chan struct{} // has an element for each function that is running on the host
 
 	callers hostCallers  // it has its own lock
 	leasing atomic.Int32 // runners and flights that hold leases, or are taking them without waiting
@@ -28,6 +27,7 @@ type worker struct {
 	// Guarded by Runtime.mu.
 	free      readyHeap // the ready tasks whose predecessors have ended
 	following readyHeap // the other ready tasks
+	calls     hostCalls
 	wake      sync.Cond
 	sleeping  int         // runners that wait on wake
 	signalled bool        // one of them has been signalled, and has yet to look
@@ -63,8 +63,6 @@ func (rt *Runtime) addWorker(m *tracker.Memory) error {
 	rt.workers = append(rt.workers, w)
 	if w.device != nil {
 		w.info = w.device.Info()
-	} else {
-		w.calls = make(chan struct{}, rt.config.Queues)
 	}
 	for i := 0; w.device != nil && i < rt.config.Queues; i++ {
 		native, err := w.device.NewQueue(device.QueueConfig{Label: fmt.Sprintf("tasks %d", i)})
@@ -141,14 +139,21 @@ func (w *worker) nextTaskLocked(at instant) (*node, instant) {
 			w.signalled, at = false, w.rt.now()
 			continue
 		}
-		if w.unreadyLocked(n); n.err != nil {
-			n.phase = waiting
-			w.rt.advanceLocked(n, at, w)
-			continue
+		if w.takeLocked(n, at) {
+			return n, at
 		}
-		n.phase = taken
-		n.setStateLocked(Fetching, at)
-		return n, at
 	}
 	return nil, at
+}
+
+// takeLocked gives n, which is ready, to the calling runner, unless it has failed.
+func (w *worker) takeLocked(n *node, at instant) bool {
+	if w.unreadyLocked(n); n.err != nil {
+		n.phase = waiting
+		w.rt.advanceLocked(n, at, w)
+		return false
+	}
+	n.phase = taken
+	n.setStateLocked(Fetching, at)
+	return true
 }
