@@ -64,7 +64,7 @@ func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, er
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	t.before = rt.seq + 1
-	if rt.unfinished.anyConflictLocked(&c) {
+	if rt.unwritten.anyLocked() || rt.unfinished.anyConflictLocked(&c) {
 		// Later tasks may be waiting for a Host function, so its calls stand where its task does.
 		if seq := rt.hostFuncs().callers.seqOfThisGoroutine(); seq != 0 {
 			t.before, t.inTask = seq, true
@@ -73,14 +73,22 @@ func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, er
 			return got, err
 		}
 	}
-	if got.Unwritten = rt.unwritten.checkLocked(&c); got.Unwritten != nil && !c.Saves {
-		rt.endTurnLocked(t)
-		return hook.Turn{}, rt.failures.collect(got.Unwritten)
+	anyUnwritten := rt.unwritten.anyLocked()
+	if anyUnwritten {
+		if got.Unwritten = rt.unwritten.checkLocked(t); got.Unwritten != nil && !c.Saves {
+			rt.endTurnLocked(t)
+			return hook.Turn{}, rt.failures.collect(got.Unwritten)
+		}
 	}
-	if t.node != nil {
-		got.End = func() {
+	if t.node != nil || anyUnwritten {
+		got.End = func(granted bool) {
 			rt.mu.Lock()
 			defer rt.mu.Unlock()
+			for _, use := range t.Uses {
+				if granted && use.Writes && !use.Reads {
+					rt.unwritten.replaceLocked(tracker.ID(use.Buffer), use.Bytes, t.before)
+				}
+			}
 			rt.endTurnLocked(t)
 		}
 	}

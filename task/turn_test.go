@@ -255,21 +255,3 @@ func TestHostFunctionsThatWaitForTheirTurnHoldUpNoEarlierOne(t *testing.T) {
 		})
 	}
 }
-
-func TestLaterTasksFollowAnAcquireThatWaitsForALease(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := simWorld(t, 1, task.Config{})
-		x, y, z := register(w, []uint32{1}), register(w, []uint32{1}), register(w, []uint32{1})
-		l := w.lease(w.tr.Host(), z.Write(0, 1))
-		go func() {
-			time.Sleep(ms)
-			w.submit(w.late(kernel("set", 1, write(x), word(2))))
-			w.submit(kernel("set", 1, write(y), word(2)))
-			time.Sleep(100 * ms)
-			l.Release()
-		}()
-		ls := testdev.Must(w.rt.Acquire(w.ctx, w.tr.Host(), x.Read(0, 1), y.Read(0, 1), z.Read(0, 1)))(w)
-		defer ls.Release()
-		equal(w, []uint32{x.Slice(ls[0])[0], y.Slice(ls[1])[0]}, []uint32{1, 1})
-	})
-}

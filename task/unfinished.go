@@ -76,9 +76,17 @@ func (rt *Runtime) unlistLocked(n *node) {
 		u.unindexed = n.newer
 	}
 	n.listing = listing{}
-	for i := 0; n.err != nil && i < len(n.operands); i++ {
-		if op := &n.operands[i]; op.isOutput() {
+	for i := 0; (n.err != nil || len(rt.unwritten.outputs) > 0) && i < len(n.operands); i++ {
+		op := &n.operands[i]
+		if n.err != nil && op.isOutput() {
 			rt.failTurnsLocked(op)
+		}
+		switch {
+		case n.err == nil || n.ran:
+			if op.replacesBytes() {
+				rt.unwritten.replaceLocked(op.buffer, op.shape, n.seq)
+			}
+		case op.isOutput():
 			rt.unwritten.noteLocked(op)
 		}
 	}
@@ -90,6 +98,9 @@ func (rt *Runtime) unlistLocked(n *node) {
 func (op *operand) isOutput() bool {
 	return op.changesBytes() && op.buffer != plainSlices && (op.node.launches || op.node.host != nil)
 }
+
+// replacesBytes reports whether op's task gives its bytes new contents, or gives them up.
+func (op *operand) replacesBytes() bool { return op.changesBytes() && !op.node.onlyFetches() }
 
 func (rt *Runtime) countQueued(n *node, by int32) {
 	for i := range n.operands {
@@ -122,8 +133,18 @@ func (u *unfinishedTasks) conflictLocked(c *hook.Call, use int, before int64) *n
 	return nil
 }
 
-// latestLocked returns the newest operand below a seq that conflicts with an access, or nil.
-func (u *unfinishedTasks) latestLocked(buffer tracker.ID, s region.Shape, write bool, before int64) *operand {
+// replacesLocked reports whether a task between two seqs replaces all the bytes of s.
+func (u *unfinishedTasks) replacesLocked(buffer tracker.ID, s region.Shape, after, before int64) bool {
+	u.indexLocked()
+	for op := range u.operands.conflicting(buffer, s, false) {
+		if after < op.node.seq && op.node.seq < before && op.replacesBytes() && op.shape.Covers(s) {
+			return true
+		}
+	}
+	return false
+}
+
+func (u *unfinishedTasks) indexLocked() {
 	for ; u.unindexed != nil; u.unindexed = u.unindexed.newer {
 		n := u.unindexed
 		n.indexed = true
@@ -133,6 +154,11 @@ func (u *unfinishedTasks) latestLocked(buffer tracker.ID, s region.Shape, write 
 			}
 		}
 	}
+}
+
+// latestLocked returns the newest operand below a seq that conflicts with an access, or nil.
+func (u *unfinishedTasks) latestLocked(buffer tracker.ID, s region.Shape, write bool, before int64) *operand {
+	u.indexLocked()
 	x := u.operands[buffer]
 	if x == nil {
 		return nil

@@ -2,7 +2,6 @@ package task
 
 import (
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/residency/residency/internal/hook"
@@ -13,6 +12,7 @@ import (
 // A task that fails before it starts leaves its outputs as they were. Reading those would give old
 // contents with no error, if the task had left the graph by then. So the runtime remembers such
 // outputs until a call has returned the task's error, and until then their readers fail with it.
+// A later write ends that only once it has happened, since it may yet be cancelled or refused.
 
 // unwrittenBytes are those outputs. Runtime.mu guards them.
 type unwrittenBytes struct {
@@ -27,20 +27,47 @@ type unwrittenOutput struct {
 	shape  region.Shape
 	order  uint64
 	cause  *failure
+
+	first, last int64 // the seqs of the oldest and the newest task that it stands for
 }
 
 // Place implements box.Item.
 func (o *unwrittenOutput) Place() (region.Shape, uint64) { return o.shape, o.order }
 
-// noteLocked remembers op, an output of a task that has failed, unless the task ran, its error is
-// known, or a later task writes the same bytes.
+// noteLocked remembers op, an output of a task that has failed without running, unless its error is
+// known. One record stands for all that it covers, so repeated failures take no more memory.
 func (u *unwrittenBytes) noteLocked(op *operand) {
 	n := op.node
-	o := &unwrittenOutput{buffer: op.buffer, access: n.args[op.arg].access, shape: op.shape, order: orderOf(n.seq, op.arg)}
-	if !n.ran && op.bytes.writer == n && errors.As(n.err, &o.cause) && !u.rt.failures.isCollected(o.cause) {
-		u.outputs.add(o.buffer, true, o)
-		hook.Open(u.rt.tracker).CountQueued(&o.access, 1)
+	cause := causeOf(n.err)
+	if cause == nil || u.rt.failures.isCollected(cause) {
+		return
 	}
+	for o := range u.outputs.conflicting(op.buffer, op.shape, false) {
+		if o.cause == cause && o.shape.Covers(op.shape) && op.shape.Covers(o.shape) {
+			o.first, o.last = min(o.first, n.seq), max(o.last, n.seq)
+			return
+		}
+	}
+	o := &unwrittenOutput{
+		buffer: op.buffer, access: n.args[op.arg].access, shape: op.shape, order: orderOf(n.seq, op.arg),
+		cause: cause, first: n.seq, last: n.seq,
+	}
+	hook.Open(u.rt.tracker).CountQueued(&o.access, 1)
+	o.first = u.replaceLocked(op.buffer, op.shape, n.seq)
+	u.outputs.add(o.buffer, true, o)
+}
+
+// replaceLocked forgets the outputs within s of the tasks below a seq. It returns the seq of the
+// oldest of those, or else the one it was given.
+func (u *unwrittenBytes) replaceLocked(buffer tracker.ID, s region.Shape, before int64) (first int64) {
+	first = before
+	for _, o := range slices.Collect(u.outputs.conflicting(buffer, s, false)) {
+		if o.last < before && s.Covers(o.shape) {
+			first = min(first, o.first)
+			u.forgetLocked(o)
+		}
+	}
+	return first
 }
 
 func (u *unwrittenBytes) forgetLocked(o *unwrittenOutput) {
@@ -71,53 +98,47 @@ func (u *unwrittenBytes) anyLocked() bool {
 	return len(u.outputs) > 0
 }
 
-// meetLocked returns an output that use reads, or nil. It forgets those that use replaces.
-func (u *unwrittenBytes) meetLocked(use hook.Use, replaces bool) (read *unwrittenOutput) {
-	for _, o := range slices.Collect(u.outputs.conflicting(tracker.ID(use.Buffer), use.Bytes, false)) {
-		collected := u.rt.failures.isCollected(o.cause)
-		if use.Reads && !collected {
-			read = o
-		}
-		if collected || replaces && use.Bytes.Covers(o.shape) {
-			u.forgetLocked(o)
+// findLocked returns an output that overlaps s and matches, and whose error is not known, or nil.
+func (u *unwrittenBytes) findLocked(buffer tracker.ID, s region.Shape, matches func(*unwrittenOutput) bool) *unwrittenOutput {
+	for o := range u.outputs.conflicting(buffer, s, false) {
+		if !u.rt.failures.isCollected(o.cause) && matches(o) {
+			return o
 		}
 	}
-	return read
+	return nil
 }
 
-// inheritLocked makes n, which is being added, fail if it reads an unwritten output. Then its own
-// outputs are unwritten in turn, so it replaces those that they cover either way.
+// inheritLocked makes n, which is being added, fail if it reads an unwritten output. If a task
+// between the two is to replace that, n depends on that task instead.
 func (u *unwrittenBytes) inheritLocked(n *node) {
-	for _, writing := range [...]bool{false, true} {
-		for i := range n.operands {
-			op := &n.operands[i]
-			if op.shape.Empty() {
-				continue
-			}
-			use := hook.Use{Buffer: uint64(op.buffer), Bytes: op.shape, Reads: op.reads}
-			if o := u.meetLocked(use, writing && op.writes && !n.onlyFetches()); o != nil && n.inherited == nil {
+	stays := func(o *unwrittenOutput) bool {
+		return !u.rt.unfinished.replacesLocked(o.buffer, o.shape, o.last, n.seq)
+	}
+	for i := 0; i < len(n.operands) && n.inherited == nil; i++ {
+		if op := &n.operands[i]; op.reads && !op.shape.Empty() {
+			if o := u.findLocked(op.buffer, op.shape, stays); o != nil {
 				n.inherited = o.cause
 			}
 		}
 	}
 }
 
-// checkLocked returns the error for the unwritten outputs that c reads.
-func (u *unwrittenBytes) checkLocked(c *hook.Call) error {
-	if !u.anyLocked() {
-		return nil
-	}
+// checkLocked returns the error for the unwritten outputs that t reads.
+func (u *unwrittenBytes) checkLocked(t *turn) error {
 	var read []*unwrittenOutput
-	for _, use := range c.Uses {
-		if o := u.meetLocked(use, use.Writes && !use.Reads); o != nil {
+	find := func(buffer tracker.ID, s region.Shape) {
+		if o := u.findLocked(buffer, s, func(o *unwrittenOutput) bool { return o.first < t.before }); o != nil {
 			read = append(read, o)
 		}
 	}
-	if c.All { // one for each buffer
-		for buffer := range maps.Clone(u.outputs) {
-			if o := u.meetLocked(hook.Use{Buffer: uint64(buffer), Bytes: hook.Whole, Reads: true}, false); o != nil {
-				read = append(read, o)
-			}
+	for _, use := range t.Uses {
+		if use.Reads {
+			find(tracker.ID(use.Buffer), use.Bytes)
+		}
+	}
+	if t.All { // one for each buffer
+		for buffer := range u.outputs {
+			find(buffer, hook.Whole)
 		}
 	}
 	lost := make([]error, len(read))

@@ -79,7 +79,9 @@ func (m *Memory) acquireInTurn(ctx context.Context, a Access, l *Lease) (*Lease,
 	}
 	defer turn.end()
 	a.flags |= scheduled
-	return m.acquireOther(ctx, a, l)
+	l, err = m.acquireOther(ctx, a, l)
+	turn.granted = err == nil
+	return l, err
 }
 
 // MaxSet is the largest number of accesses in one set.
@@ -122,7 +124,9 @@ func (t *Tracker) acquireAll(ctx context.Context, m *Memory, as []Access) (Lease
 		return nil, err
 	}
 	defer turn.end()
-	return t.takeAll(ctx, m, as)
+	ls, err := t.takeAll(ctx, m, as)
+	turn.granted = err == nil
+	return ls, err
 }
 
 // takeAll is acquireAll for a call that has no task left to follow.

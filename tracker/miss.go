@@ -119,7 +119,9 @@ func (t *Tracker) lockInTurn(ctx context.Context, a Access, l *[1]Lease) (unwrit
 		return nil, err
 	}
 	defer turn.end()
-	return turn.unwritten, t.lockRange(ctx, a, l)
+	err = t.lockRange(ctx, a, l)
+	turn.granted = err == nil
+	return turn.unwritten, err
 }
 
 // refReplica returns a replica in m for the bytes of a, which stays until unref is called.

@@ -20,14 +20,15 @@ func mayFollowTasks(a Access) bool { return a.src != nil && a.src.buf != nil && 
 
 // A turn is a call's place among the tasks of every runtime. The zero turn had none to follow.
 type turn struct {
-	ends      []func()
+	ends      []func(granted bool)
+	granted   bool  // the call has got its bytes
 	unwritten error // as in hook.Turn
 }
 
 // end lets later tasks go on. Leases that the call has taken keep them waiting from then on.
 func (u *turn) end() {
 	for _, end := range u.ends {
-		end()
+		end(u.granted)
 	}
 }
 

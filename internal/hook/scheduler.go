@@ -40,8 +40,9 @@ var Whole = region.Contiguous(region.Range{Hi: math.MaxInt64})
 
 // A Turn is a call's place among the tasks.
 type Turn struct {
-	// End lets later tasks that conflict go on. It is nil if none can be waiting.
-	End func()
+	// End lets later tasks that conflict go on. It is told whether the call got its bytes, and
+	// is nil if nothing depends on that.
+	End func(granted bool)
 	// Unwritten tells a call that saves of the bytes which failed tasks never wrote.
 	Unwritten error
 }
