@@ -119,3 +119,16 @@ func TestRacingFlushesBothHearOfAFailedSync(t *testing.T) {
 	w.ok(f.Unregister(w.ctx))
 	w.stored(f)
 }
+
+func TestAFailedSyncOfDiscardedBytesIsNoError(t *testing.T) {
+	w := tieredWorld(t, mib, tracker.HostBudget(mib))
+	f := w.emptyFile(2 * chunk)
+	a, b := w.section(f, 0, chunk), w.section(f, chunk, chunk)
+	w.failNextSync(nil)
+	w.write(w.h, a, 0, chunk, 1)
+	w.write(w.h, b, 0, chunk, 2)
+	w.evictEverywhere(b)
+	w.failsOn(a.Flush(w.ctx), f.Name(), syscall.EIO)
+	w.ok(b.Discard(w.ctx, 0, chunk))
+	w.ok(b.Unregister(w.ctx))
+}

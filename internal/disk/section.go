@@ -163,7 +163,15 @@ func (s *section) WriteAt(p []byte, off int64) (int, error) {
 }
 
 // Free stops checking the bytes, so that they need no sync. They stay in the file, which is the user's.
-func (s *section) Free(r region.Range) { s.ledger.forget(r) }
+// A failed sync is no news any more once all the bytes that it damaged have been given up.
+func (s *section) Free(r region.Range) {
+	s.ledger.forget(r)
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	if s.unreported != nil && s.ledger.firstDamage(everything) == nil {
+		s.unreported = nil
+	}
+}
 
 // Close makes later reads and writes fail, and lets another section have the bytes. The file
 // stays open.
