@@ -72,9 +72,14 @@ func (fs *failures) isCollected(f *failure) bool {
 	return f.isCollectedLocked()
 }
 
-// collect collects the failure that err stems from, if there is one, and returns err.
+// collect collects every failure that err stems from, and returns err.
 func (fs *failures) collect(err error) error {
-	if f := causeOf(err); f != nil {
+	switch f := err.(type) { //nolint:errorlint // errors.As would stop at the first
+	case interface{ Unwrap() []error }:
+		for _, part := range f.Unwrap() {
+			_ = fs.collect(part) // it is within err
+		}
+	case *failure:
 		fs.mu.Lock()
 		defer fs.mu.Unlock()
 		if !f.isCollectedLocked() {
@@ -82,6 +87,10 @@ func (fs *failures) collect(err error) error {
 			f.tally.uncollected--
 			fs.uncollected--
 			fs.collections.Add(1)
+		}
+	default:
+		if cause := errors.Unwrap(err); cause != nil {
+			_ = fs.collect(cause) // likewise
 		}
 	}
 	return err

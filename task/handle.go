@@ -164,6 +164,9 @@ func (n *node) endHandleLocked(err error, at instant) {
 	if h.State() >= Done {
 		return
 	}
+	if n.combines {
+		err = n.withKernelErrLocked(err)
+	}
 	if h.err = err; err != nil {
 		h.setStateLocked(Failed, at)
 	} else {

@@ -2,6 +2,7 @@ package task
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -162,9 +163,15 @@ func (n *node) failsWithLocked() *node {
 // leavePartnerLocked leaves the handle of n, which is leaving the graph, to its combiner.
 func (n *node) leavePartnerLocked(at instant) {
 	c := n.partner
-	if c.partner = nil; c.err != nil {
-		n.endHandleLocked(c.err, at)
-	} else {
-		c.partnerErr = n.err
+	if c.partner, c.partnerErr = nil, n.err; c.err != nil {
+		c.endHandleLocked(c.err, at)
 	}
+}
+
+// withKernelErrLocked returns err, the result of a combiner, with any other failure of its kernel.
+func (n *node) withKernelErrLocked(err error) error {
+	if f := causeOf(n.partnerErr); f != nil && !errors.Is(err, f) {
+		return errors.Join(err, n.partnerErr)
+	}
+	return err
 }

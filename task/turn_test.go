@@ -255,3 +255,24 @@ func TestHostFunctionsThatWaitForTheirTurnHoldUpNoEarlierOne(t *testing.T) {
 		})
 	}
 }
+
+func TestTheHandleOfAReductionHasTheErrorsOfBothItsParts(t *testing.T) {
+	for _, first := range []string{"the kernel", "the earlier writer"} {
+		t.Run(first, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := simWorld(t, 1, task.Config{})
+				w.lossy = true
+				total, gate := register(w, []uint32{0}), w.stall(0, sim.Launch)
+				writer := w.submit(w.late(onHost("check", 1, update(total), word(1))))
+				h := w.submit(kernel("check", 1, task.Sum(total, 0, 1), word(1)))
+				if first != "the kernel" {
+					time.Sleep(2 * time.Second)
+				}
+				gate.Resume()
+				testdev.Is(t, "the writer", writer.Wait(w.ctx), errKernel)
+				testdev.Is(t, "the reduction", h.Wait(w.ctx), task.ErrDependency)
+				testdev.OK(t, w.rt.Close(w.ctx))
+			})
+		})
+	}
+}
