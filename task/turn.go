@@ -38,6 +38,7 @@ type turn struct {
 	node     *node // a join, which leaves the graph when the call ends
 	claims   []claim
 	before   int64 // it follows the tasks with a lower seq
+	inTask   bool  // the Host function of the task with that seq has made the call
 	awaiting *node
 	err      error // a task has failed to write what it reads
 }
@@ -63,21 +64,31 @@ func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, er
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	t.before = rt.seq + 1
-	if rt.unfinished.anyConflictLocked(&c) {
+	if rt.unwritten.anyLocked() || rt.unfinished.anyConflictLocked(&c) {
 		// Later tasks may be waiting for a Host function, so its calls stand where its task does.
-		t.before = cmp.Or(rt.hostFuncs().callers.seqOfThisGoroutine(), t.before)
+		if seq := rt.hostFuncs().callers.seqOfThisGoroutine(); seq != 0 {
+			t.before, t.inTask = seq, true
+		}
 		if err := rt.awaitTurnLocked(ctx, t); err != nil {
 			return got, err
 		}
 	}
-	if got.Unwritten = rt.unwritten.checkLocked(&c); got.Unwritten != nil && !c.Saves {
-		rt.endTurnLocked(t)
-		return hook.Turn{}, rt.failures.collect(got.Unwritten)
+	anyUnwritten := rt.unwritten.anyLocked()
+	if anyUnwritten {
+		if got.Unwritten = rt.unwritten.checkLocked(t); got.Unwritten != nil && !c.Saves {
+			rt.endTurnLocked(t)
+			return hook.Turn{}, rt.failures.collect(got.Unwritten)
+		}
 	}
-	if t.node != nil {
-		got.End = func() {
+	if t.node != nil || anyUnwritten {
+		got.End = func(granted bool) {
 			rt.mu.Lock()
 			defer rt.mu.Unlock()
+			for _, use := range t.Uses {
+				if granted && use.Writes && !use.Reads {
+					rt.unwritten.replaceLocked(tracker.ID(use.Buffer), use.Bytes, t.before)
+				}
+			}
 			rt.endTurnLocked(t)
 		}
 	}
@@ -96,6 +107,9 @@ func (rt *Runtime) awaitTurnLocked(ctx context.Context, t *turn) error {
 			}
 			if t.node == nil {
 				rt.beginTurnLocked(t)
+				if t.inTask {
+					defer rt.hostFuncs().lendLocked(t.before)()
+				}
 			}
 			if err := rt.unfinished.ended.Wait(ctx, &rt.mu, t.awaiting); err != nil {
 				t.err = rt.waitErrorLocked(rt.unfinished.conflictLocked(&t.Call, use, t.before), err)

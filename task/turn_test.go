@@ -236,3 +236,43 @@ func TestATemporaryOfAFailedRequestEndsWithNoError(t *testing.T) {
 	testdev.Is(t, "Wait", g.Wait(w.ctx), errKernel)
 	w.wait()
 }
+
+func TestHostFunctionsThatWaitForTheirTurnHoldUpNoEarlierOne(t *testing.T) {
+	for _, queues := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			w, xs := simWorld(t, 1, task.Config{Queues: queues}), make([]uint32, 2)
+			x, gate := register(w, xs), w.stall(0, sim.Launch)
+			w.submit(kernel("set", 2, write(x), word(1)))
+			w.submit(onHost("set", 2, write(x), word(7)))
+			for range 2 * queues {
+				w.submit(task.Task{Host: func(*device.Call) error { return x.Flush(w.ctx) }})
+			}
+			time.Sleep(time.Second)
+			gate.Resume()
+			w.runsSoon(w.submit(task.Task{Args: []task.Arg{read(x)}}))
+			w.wait()
+			equal(w, xs, []uint32{7, 8})
+		})
+	}
+}
+
+func TestTheHandleOfAReductionHasTheErrorsOfBothItsParts(t *testing.T) {
+	for _, first := range []string{"the kernel", "the earlier writer"} {
+		t.Run(first, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := simWorld(t, 1, task.Config{})
+				w.lossy = true
+				total, gate := register(w, []uint32{0}), w.stall(0, sim.Launch)
+				writer := w.submit(w.late(onHost("check", 1, update(total), word(1))))
+				h := w.submit(kernel("check", 1, task.Sum(total, 0, 1), word(1)))
+				if first != "the kernel" {
+					time.Sleep(2 * time.Second)
+				}
+				gate.Resume()
+				testdev.Is(t, "the writer", writer.Wait(w.ctx), errKernel)
+				testdev.Is(t, "the reduction", h.Wait(w.ctx), task.ErrDependency)
+				testdev.OK(t, w.rt.Close(w.ctx))
+			})
+		})
+	}
+}
