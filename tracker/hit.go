@@ -51,9 +51,21 @@ func (m *Memory) acquireOther(ctx context.Context, a Access, l *Lease) (*Lease, 
 	if m == nil || m.t == nil || m.isDisk() {
 		return nil, m.check(ctx)
 	}
-	if mayFollowTasks(a) {
-		return m.acquireInTurn(ctx, a, l)
+	if !mayFollowTasks(a) {
+		return m.take(ctx, a, l)
 	}
+	turn, err := m.t.takeTurn(ctx, m, []Access{a}, false)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.end()
+	l, err = m.take(ctx, a, l)
+	turn.granted = err == nil
+	return l, err
+}
+
+// take is acquire for a call that has no task left to follow.
+func (m *Memory) take(ctx context.Context, a Access, l *Lease) (*Lease, error) {
 	if g, r := m.t.lookup(m, a), &rules[a.flags&modeBits]; g != nil && g.enter(r, nil) {
 		l.g, l.mode = g, r.Mode
 		return l, nil
@@ -72,17 +84,6 @@ func (m *Memory) acquireOther(ctx context.Context, a Access, l *Lease) (*Lease, 
 	return l, nil
 }
 
-func (m *Memory) acquireInTurn(ctx context.Context, a Access, l *Lease) (*Lease, error) {
-	turn, err := m.t.takeTurn(ctx, m, []Access{a}, false)
-	if err != nil {
-		return nil, err
-	}
-	defer turn.end()
-	a.flags |= scheduled
-	l, err = m.acquireOther(ctx, a, l)
-	turn.granted = err == nil
-	return l, err
-}
 
 // MaxSet is the largest number of accesses in one set.
 const MaxSet = 1<<16 - 1 // a gate counts that many writers
