@@ -6,7 +6,6 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/hook"
 	td "github.com/residency/residency/internal/testdev"
 )
 
@@ -39,7 +38,9 @@ func (c *counter) newLaunch(t *testing.T) device.Launch {
 }
 
 func (c *counter) launch() ([]device.Event, error) {
-	return c.device.Queue().(hook.ChainQueue).LaunchChain(nil, c.launches)
+	return c.device.Queue().(interface {
+		LaunchChain([]device.Event, []device.Launch) ([]device.Event, error)
+	}).LaunchChain(nil, c.launches)
 }
 
 // check checks that exactly so many launches were queued, and ran.

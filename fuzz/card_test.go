@@ -3,8 +3,9 @@ package fuzz
 import (
 	"slices"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -109,7 +110,7 @@ func (w *world) askTooMuch(m *memory) {
 	if left >= 0 {
 		return
 	}
-	hook.Open(w.tr).(hook.Testing).AwaitJobs() // earlier prefetches and evictions may still be under way
+	(*engine.Tracker)(w.tr).AwaitJobs() // earlier prefetches and evictions may still be under way
 	before, valid := m.Stats(), map[*buffer][]places{}
 	for _, b := range w.bufs {
 		valid[b] = w.where(b)

@@ -11,10 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/disk/disktest"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/share"
 	"github.com/residency/residency/tracker"
@@ -82,7 +83,7 @@ func (c *crowd) attach(i int, u user) {
 	opts := c.cfg.options()
 	if c.cfg.SharedBudget {
 		q := &sharedBudget{crowd: c, dev: u.sim, choose: seeded(uint64(c.serial.Add(1)))}
-		opts[0] = hook.WithBudget[tracker.MemoryOption](q) // in place of the budget
+		opts[0] = tracker.MemoryOption(engine.WithBudget(q)) // in place of the budget
 	}
 	attach := c.tr.Attach
 	if c.cfg.BudgetDir != "" {
@@ -122,12 +123,12 @@ func (c *crowd) register(i int) {
 		var opts []tracker.BufferOption
 		if c.cfg.Guarded {
 			g := &guard{crowd: c, b: b, choose: seeded(uint64(c.serial.Add(1)))}
-			opts = append(opts, hook.WithGuard[tracker.BufferOption](g))
+			opts = append(opts, tracker.BufferOption(engine.WithGuard(g)))
 		}
 		b.Buffer, err = tracker.Register(c.tr, b.xs, opts...)
 	}
 	if c.did("Register", err) {
-		b.watchStore(c.tr, &c.disk)
+		b.watchStore(&c.disk)
 		c.bufs[i].Store(b)
 	}
 }

@@ -8,10 +8,11 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/evict"
 	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/internal/disk/disktest"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -82,8 +83,12 @@ func (b *buffer) registerFile(tr *tracker.Tracker, c chooser, dir string, opts .
 }
 
 // watchStore puts b's home, if that is on disk, under faults.
-func (b *buffer) watchStore(tr *tracker.Tracker, faults *disktest.Faulty) {
-	b.onDisk = hook.Open(tr).(hook.Testing).WrapStore(uint64(b.ID()), func(s disk.Store) disk.Store {
+func (b *buffer) watchStore(faults *disktest.Faulty) {
+	core := (*engine.Handle)(b.Buffer).Buffer()
+	if b.onDisk = core.OnDisk; !b.onDisk {
+		return
+	}
+	core.Used().WrapStore(func(s disk.Store) disk.Store {
 		if b.file != nil {
 			s = syncWatcher{s, b.file}
 		}

@@ -9,8 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/residency/residency/internal/engine/coherence"
+	"github.com/residency/residency/internal/engine/room"
+
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 )
 
@@ -24,7 +26,7 @@ type guard struct {
 
 	mu     sync.Mutex
 	choose chooser
-	claims []hook.Claim
+	claims []coherence.Claim
 	ended  bool
 }
 
@@ -34,7 +36,7 @@ func (g *guard) expect(ok bool, otherwise string) {
 	}
 }
 
-func (g *guard) TryLock(c hook.Claim) (bool, error) {
+func (g *guard) TryLock(c coherence.Claim) (bool, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.expect(!g.ended, "a claim after End"); g.choose.oneIn(8) {
@@ -44,7 +46,7 @@ func (g *guard) TryLock(c hook.Claim) (bool, error) {
 	return true, nil
 }
 
-func (g *guard) Wait(ctx context.Context, _ hook.Claim) error {
+func (g *guard) Wait(ctx context.Context, _ coherence.Claim) error {
 	runtime.Gosched()
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -71,14 +73,14 @@ func (g *guard) Changes(s region.Shape, changed func(region.Range, error)) {
 func (g *guard) Wrote(s region.Shape, lost bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.expect(slices.ContainsFunc(g.claims, func(c hook.Claim) bool { return c.Write && c.Bytes.Covers(s) }), "Wrote with no claim")
+	g.expect(slices.ContainsFunc(g.claims, func(c coherence.Claim) bool { return c.Write && c.Bytes.Covers(s) }), "Wrote with no claim")
 	g.expect(!lost || g.b.lossy, "a write was lost")
 }
 
-func (g *guard) Unlock(c hook.Claim) {
+func (g *guard) Unlock(c coherence.Claim) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	i := slices.IndexFunc(g.claims, func(o hook.Claim) bool { return o.Write == c.Write && o.Bytes.Equal(c.Bytes) })
+	i := slices.IndexFunc(g.claims, func(o coherence.Claim) bool { return o.Write == c.Write && o.Bytes.Equal(c.Bytes) })
 	if g.expect(i >= 0, "Unlock with no claim"); i >= 0 {
 		g.claims = slices.Delete(g.claims, i, i+1)
 	}
@@ -108,7 +110,7 @@ func (q *sharedBudget) Total() int64 { return q.cfg.Budget }
 
 func (q *sharedBudget) Name() string { return fmt.Sprintf("%p", q) }
 
-func (q *sharedBudget) Begin(t hook.Member) {
+func (q *sharedBudget) Begin(t room.Member) {
 	var ctx context.Context
 	ctx, q.stop = context.WithCancel(q.ctx)
 	q.free = q.Total()
@@ -119,7 +121,7 @@ func (q *sharedBudget) Begin(t hook.Member) {
 	})
 }
 
-func (q *sharedBudget) borrow(ctx context.Context, t hook.Member) {
+func (q *sharedBudget) borrow(ctx context.Context, t room.Member) {
 	brief, cancel := context.WithTimeout(ctx, time.Millisecond)
 	defer cancel()
 	n := t.GiveBack(brief, 1+int64(q.choose(int(q.Total()))), q.choose.oneIn(2))

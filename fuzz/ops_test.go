@@ -67,7 +67,7 @@ func (w *world) register() {
 		b.Buffer, err = tracker.Register(w.tr, b.xs, opts...)
 	}
 	w.ok(err)
-	b.watchStore(w.tr, &w.disk)
+	b.watchStore(&w.disk)
 	w.note("b%d = %d B, slice %t, file %t, read-only %t, purgeable %t, priority %d", b.ID(), n, b.xs != nil, b.file != nil, b.readOnly, b.purgeable, priority)
 	w.bufs = append(w.bufs, b)
 }

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/observe"
 )
 
 // A bar draws one buffer in one memory.
@@ -48,9 +48,9 @@ func drawBars(b bufferInfo, host uint64) []bar {
 
 // add draws spans of one kind, which are in the order of their starts.
 func (b *bar) add(spans []spanInfo, size int64) {
-	kind := hook.SpanKind(spans[0].Kind)
+	kind := observe.SpanKind(spans[0].Kind)
 	top, height := 0, 11
-	if kind == hook.ReadLeased || kind == hook.WriteLeased {
+	if kind == observe.ReadLeased || kind == observe.WriteLeased {
 		top, height = 12, 4
 	}
 	var path []byte
@@ -67,7 +67,7 @@ func (b *bar) add(spans []spanInfo, size int64) {
 	}
 	b.Layers = append(b.Layers, layer{spans[0].Kind, string(path)})
 
-	if kind == hook.Valid || kind == hook.Dirty {
+	if kind == observe.Valid || kind == observe.Dirty {
 		for _, s := range spans {
 			b.Valid += s.Hi - s.Lo
 		}

@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/observe"
 )
 
 // A query is what a request asks for. A zero field is a parameter left out.
@@ -20,11 +20,11 @@ const (
 )
 
 // states has the kinds of span that each value of the state parameter looks for.
-var states = map[string][]hook.SpanKind{
-	"resident": {hook.Allocated},
-	"dirty":    {hook.Dirty},
-	"leased":   {hook.ReadLeased, hook.WriteLeased},
-	"lost":     {hook.Lost},
+var states = map[string][]observe.SpanKind{
+	"resident": {observe.Allocated},
+	"dirty":    {observe.Dirty},
+	"leased":   {observe.ReadLeased, observe.WriteLeased},
+	"lost":     {observe.Lost},
 }
 
 func (q *query) texts() map[string]*string {

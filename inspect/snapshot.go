@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/observe"
+
 	"github.com/residency/residency/inspect/internal/display"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -46,7 +48,7 @@ type spanInfo struct {
 	Lo, Hi int64
 }
 
-type spanKind hook.SpanKind
+type spanKind observe.SpanKind
 
 func (k spanKind) String() string {
 	return [...]string{"allocated", "valid", "dirty", "read-leased", "write-leased", "lost"}[k]
@@ -58,16 +60,15 @@ func (k spanKind) MarshalText() ([]byte, error) { return []byte(k.String()), nil
 const maxSpans = 1 << 17
 
 func takeSnapshot(t *tracker.Tracker, q query) *snapshot {
-	in := hook.Open(t)
-	all := in.Buffers()
+	all := (*engine.Tracker)(t).Buffers()
 	s := &snapshot{Total: len(all), Buffers: []bufferInfo{}}
-	all = slices.DeleteFunc(all, func(b hook.Buffer) bool { return !q.selects(in, b) })
+	all = slices.DeleteFunc(all, func(b *engine.Buffer) bool { return !q.selects(b) })
 	s.Matched = len(all)
 	all = all[min(q.Offset, int64(len(all))):]
 	all = all[:min(q.pageSize(), int64(len(all)))]
 	for _, b := range all {
-		if spans, complete, ok := in.Spans(b.ID, maxSpans/len(all)); ok {
-			s.Buffers = append(s.Buffers, bufferInfo{b.ID, display.Text(b.Label), b.Size, mergeSpans(spans), complete})
+		if spans, complete, ok := b.Spans(maxSpans / len(all)); ok {
+			s.Buffers = append(s.Buffers, bufferInfo{b.ID, display.Text(b.Label), b.Size(), mergeSpans(spans), complete})
 		}
 	}
 	for _, m := range append([]*tracker.Memory{t.Host()}, t.Memories()...) {
@@ -85,7 +86,7 @@ func (s *snapshot) hasSpansIn(memory uint64) bool {
 	})
 }
 
-func (q query) selects(in hook.Inspector, b hook.Buffer) bool {
+func (q query) selects(b *engine.Buffer) bool {
 	switch {
 	case q.ID != 0 && b.ID != uint64(q.ID), q.Text != "" && !strings.Contains(display.Text(b.Label), q.Text):
 		return false
@@ -93,11 +94,11 @@ func (q query) selects(in hook.Inspector, b hook.Buffer) bool {
 		return true
 	}
 	kinds := states[q.State]
-	spans, complete, ok := in.Spans(b.ID, maxSpans)
-	return ok && (!complete || slices.ContainsFunc(spans, func(s hook.Span) bool { return slices.Contains(kinds, s.Kind) }))
+	spans, complete, ok := b.Spans(maxSpans)
+	return ok && (!complete || slices.ContainsFunc(spans, func(s observe.Span) bool { return slices.Contains(kinds, s.Kind) }))
 }
 
-func mergeSpans(spans []hook.Span) []spanInfo {
+func mergeSpans(spans []observe.Span) []spanInfo {
 	out := make([]spanInfo, len(spans))
 	for i, s := range spans {
 		out[i] = spanInfo{s.Memory.Serial, spanKind(s.Kind), s.Bytes.Lo, s.Bytes.Hi}
@@ -117,7 +118,7 @@ func mergeSpans(spans []hook.Span) []spanInfo {
 }
 
 func describeMemory(m *tracker.Memory) memoryInfo {
-	id := hook.Identify(m)
+	id := (*engine.Memory)(m).ID()
 	info := memoryInfo{ID: id.Serial, Name: display.Text(id.Name), Stats: m.Stats(), Labels: []labelInfo{}}
 	for label, stats := range m.LabelStats() {
 		info.Labels = append(info.Labels, labelInfo{display.Text(label), stats})

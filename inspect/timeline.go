@@ -7,8 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/observe"
+
 	"github.com/residency/residency/inspect/internal/display"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
 )
@@ -37,17 +39,17 @@ type Timeline struct {
 
 	// mu guards what follows.
 	mu    sync.Mutex
-	stops []func() // nil once stopped
+	stop  func()   // nil once stopped
 	ring  []record // grows to limit; then the oldest is at total % limit
 	total int64    // records ever added
 }
 
-// A record is a hook.Record whose texts are ready to show, so that it keeps no
+// A record is an observe.Record whose texts are ready to show, so that it keeps no
 // huge label or error alive.
 type record struct {
 	track        track
-	memory, from hook.MemoryID // whose track it is on; the source of a copy, unless the track implies it
-	to           string        // likewise, the name of its destination
+	memory, from observe.MemoryID // whose track it is on; the source of a copy, unless the track implies it
+	to           string           // likewise, the name of its destination
 	name, err    string
 	bytes        int64
 	start        time.Time
@@ -88,17 +90,17 @@ func NewTimeline(t *tracker.Tracker, c TimelineConfig) (*Timeline, error) {
 		return nil, invalid("a nil runtime")
 	}
 	tl := &Timeline{
-		host: hook.Identify(t.Host()).Serial, disk: hook.Identify(t.Disk()).Serial,
+		host: (*engine.Memory)(t.Host()).ID().Serial, disk: (*engine.Memory)(t.Disk()).ID().Serial,
 		limit: cmp.Or(c.Limit, defaultLimit), stalls: c.Stalls,
 	}
 	tl.mu.Lock() // records may arrive at once
 	defer tl.mu.Unlock()
-	tl.stops = append(tl.stops, hook.Open(t).Observe(tl.add))
-	for i, rt := range c.Runtimes {
-		if !slices.Contains(c.Runtimes[:i], rt) && hook.Open(rt) != nil {
-			tl.stops = append(tl.stops, hook.Open(rt).Add(tl.add))
+	runtimes := slices.Clone(c.Runtimes)
+	tl.stop = (*engine.Tracker)(t).Observers().Add(func(r observe.Record) {
+		if rt, isKernel := r.Runtime.(*task.Runtime); !isKernel || slices.Contains(runtimes, rt) {
+			tl.add(r)
 		}
-	}
+	})
 	return tl, nil
 }
 
@@ -117,18 +119,18 @@ type Kernel struct {
 // Record adds a kernel that has ended. It ignores one with no Memory or no Start,
 // and takes an End before Start to be Start.
 func (tl *Timeline) Record(k Kernel) {
-	on := hook.Identify(k.Memory)
+	on := (*engine.Memory)(k.Memory).ID()
 	if tl == nil || on.Serial == 0 || k.Start.IsZero() {
 		return
 	}
-	tl.add(hook.Record{
-		Kind: hook.Kernel, Memory: on, Name: k.Name,
+	tl.add(observe.Record{
+		Kind: observe.Kernel, Memory: on, Name: k.Name,
 		Start: k.Start, Duration: k.End.Sub(k.Start), Err: k.Err,
 	})
 }
 
-func (tl *Timeline) add(h hook.Record) {
-	if !tl.stalls && (h.Kind == hook.CopyWait || h.Kind == hook.EventWait) {
+func (tl *Timeline) add(h observe.Record) {
+	if !tl.stalls && (h.Kind == observe.CopyWait || h.Kind == observe.EventWait) {
 		return
 	}
 	r := record{memory: h.Memory, name: display.Text(h.Name), bytes: h.Bytes, start: h.Start, duration: max(0, h.Duration)}
@@ -136,13 +138,13 @@ func (tl *Timeline) add(h hook.Record) {
 		r.err = display.Text(h.Err.Error())
 	}
 	switch {
-	case h.Kind == hook.Kernel:
+	case h.Kind == observe.Kernel:
 		r.track = kernels
-	case h.Kind == hook.Eviction:
+	case h.Kind == observe.Eviction:
 		r.track = evictions
-	case h.Kind == hook.CopyWait:
+	case h.Kind == observe.CopyWait:
 		r.track = copyWaits
-	case h.Kind == hook.EventWait:
+	case h.Kind == observe.EventWait:
 		r.track = eventWaits
 	case h.From.Serial == 0:
 		r.track = fills
@@ -162,7 +164,7 @@ func (tl *Timeline) add(h hook.Record) {
 }
 
 // addDiskCopy puts r on a track of the disk, and as in Stats also on that of a device at its other end.
-func (tl *Timeline) addDiskCopy(r record, from, to hook.MemoryID) {
+func (tl *Timeline) addDiskCopy(r record, from, to observe.MemoryID) {
 	onDisk, other := r, r
 	if from.Serial == tl.disk {
 		onDisk.track, onDisk.memory, onDisk.to = reads, from, to.Name
@@ -180,7 +182,7 @@ func (tl *Timeline) keep(r record) {
 	tl.mu.Lock()
 	defer tl.mu.Unlock()
 	switch {
-	case tl.stops == nil:
+	case tl.stop == nil:
 		return
 	case len(tl.ring) < tl.limit:
 		tl.ring = append(tl.ring, r)
@@ -196,10 +198,10 @@ func (tl *Timeline) Stop() {
 		return
 	}
 	tl.mu.Lock()
-	stops := tl.stops
-	tl.stops = nil
+	stop := tl.stop
+	tl.stop = nil
 	tl.mu.Unlock()
-	for _, stop := range stops {
+	if stop != nil {
 		stop()
 	}
 }

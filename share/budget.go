@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/tracker"
 )
@@ -32,7 +33,7 @@ func Attach(ctx context.Context, t *tracker.Tracker, dev device.Device, name str
 	if err != nil {
 		return nil, err
 	}
-	m, err := t.Attach(dev, append(c.memory, hook.WithBudget[tracker.MemoryOption](budget))...)
+	m, err := t.Attach(dev, append(c.memory, tracker.MemoryOption(engine.WithBudget(budget)))...)
 	if err != nil {
 		budget.End()
 		return nil, err

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/tracker"
 )
@@ -75,7 +76,7 @@ func register[T any](t *tracker.Tracker, seg *shm.Segment, l layout, name string
 		return nil, nil, errors.Join(err, seg.Close())
 	}
 	xs := unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(seg.Bytes(dataAt, l.Elem*l.Count)))), l.Count)
-	label, guarded := tracker.Label(name), hook.WithGuard[tracker.BufferOption](g)
+	label, guarded := tracker.Label(name), tracker.BufferOption(engine.WithGuard(g))
 	buf, err := tracker.Register(t, xs, slices.Concat([]tracker.BufferOption{label}, c.buffer, []tracker.BufferOption{guarded})...)
 	if err != nil {
 		g.End()

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine/coherence"
+
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
@@ -149,7 +150,7 @@ func (t *table) setMode(i int, m mode) {
 	state.Store(uses | uint64(m))
 }
 
-func (t *table) conflicts(c hook.Claim) bool {
+func (t *table) conflicts(c coherence.Claim) bool {
 	for i := range t.len() {
 		r, m := t.read(i)
 		if m != free && (c.Write || m != reading) && r.bounds().Overlaps(c.Bytes.Bounds()) && r.shape().Overlaps(c.Bytes) {
@@ -172,14 +173,14 @@ type ownClaims struct {
 }
 
 type heldClaim struct {
-	hook.Claim
+	coherence.Claim
 	first int32
 }
 
 const lastCell, freeCell = -1, -2
 
 // add lists c, as reading or asking, and returns its index in held.
-func (o *ownClaims) add(c hook.Claim) (int, error) {
+func (o *ownClaims) add(c coherence.Claim) (int, error) {
 	o.scratch = appendRows(o.scratch[:0], c.Bytes)
 	m := reading
 	if c.Write {
@@ -230,7 +231,7 @@ func (o *ownClaims) grant(at int) {
 }
 
 // find returns the index in held of a claim like c, or -1.
-func (o *ownClaims) find(c hook.Claim) int {
+func (o *ownClaims) find(c coherence.Claim) int {
 	for at, h := range slices.Backward(o.held) {
 		if h.Write == c.Write && h.Bytes.Equal(c.Bytes) {
 			return at

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine/coherence"
+
 	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/region"
 )
@@ -120,7 +121,7 @@ func (g *guard) announce(r region.Range, writer int) {
 }
 
 // blockedLocked reports whether a living process has a claim that conflicts with c.
-func (g *guard) blockedLocked(c hook.Claim) bool {
+func (g *guard) blockedLocked(c coherence.Claim) bool {
 	assertLocked(&g.mu)
 	for seat := range g.seg.Others().All() {
 		if g.area(seat).conflicts(c) && !g.seg.Reap(seat) {
@@ -130,7 +131,7 @@ func (g *guard) blockedLocked(c hook.Claim) bool {
 	return false
 }
 
-func (g *guard) TryLock(c hook.Claim) (bool, error) {
+func (g *guard) TryLock(c coherence.Claim) (bool, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.ended {
@@ -160,7 +161,7 @@ func (g *guard) TryLock(c hook.Claim) (bool, error) {
 	return true, nil
 }
 
-func (g *guard) Wait(ctx context.Context, c hook.Claim) error {
+func (g *guard) Wait(ctx context.Context, c coherence.Claim) error {
 	err := g.seg.Await(ctx, func() shm.Verdict {
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -240,7 +241,7 @@ func (g *guard) Wrote(s region.Shape, lost bool) {
 	}
 }
 
-func (g *guard) Unlock(c hook.Claim) {
+func (g *guard) Unlock(c coherence.Claim) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if at := g.own.find(c); at >= 0 && !g.ended {

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine/coherence"
+
 	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/region"
@@ -42,7 +43,7 @@ type model struct {
 
 type actor struct {
 	*guard
-	held  []hook.Claim
+	held  []coherence.Claim
 	stale []bool
 }
 
@@ -75,7 +76,7 @@ func (m *model) someShape() region.Shape {
 }
 
 func (m *model) lock(a *actor) {
-	c := hook.Claim{Bytes: m.someShape(), Write: m.rng.IntN(2) == 0}
+	c := coherence.Claim{Bytes: m.someShape(), Write: m.rng.IntN(2) == 0}
 	want := true
 	for _, o := range m.actors {
 		for _, h := range o.held {
@@ -157,11 +158,11 @@ func TestGuardsMatchAPerElementModel(t *testing.T) {
 	}
 }
 
-func write(lo, hi int64) hook.Claim {
-	return hook.Claim{Bytes: region.Contiguous(region.Range{Lo: lo, Hi: hi}), Write: true}
+func write(lo, hi int64) coherence.Claim {
+	return coherence.Claim{Bytes: region.Contiguous(region.Range{Lo: lo, Hi: hi}), Write: true}
 }
 
-func lostUnder(t *testing.T, g *guard, c hook.Claim) (lost []region.Range) {
+func lostUnder(t *testing.T, g *guard, c coherence.Claim) (lost []region.Range) {
 	t.Helper()
 	if !testdev.Must(g.TryLock(c))(t) {
 		t.Fatalf("%v is taken", c)
@@ -201,9 +202,9 @@ func TestACleanersDeathIsCleanedUpToo(t *testing.T) {
 func TestClaimsPastTheLimitAreRefusedAndLeaveNothing(t *testing.T) {
 	open := guards(t, 1, 1<<20)
 	a, b := open(), open()
-	planes := func(n int64) hook.Claim {
+	planes := func(n int64) coherence.Claim {
 		s, err := region.Strided(0, 1, region.Dim{Count: 3, Stride: 2}, region.Dim{Count: n, Stride: 16})
-		return hook.Claim{Bytes: testdev.Must(s, err)(t), Write: true}
+		return coherence.Claim{Bytes: testdev.Must(s, err)(t), Write: true}
 	}
 	_, err := a.TryLock(planes(maxCells + 1))
 	testdev.Is(t, "one plane too many", err, tracker.ErrRange)

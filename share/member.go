@@ -5,14 +5,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine/room"
+
 	"github.com/residency/residency/internal/shm"
 )
 
 // busyFor is how long a member that lacked room counts as needing its share.
 const busyFor = time.Second
 
-// A member is one memory's side of a shared budget. It implements hook.SharedBudget.
+// A member is one memory's side of a shared budget. It implements room.SharedBudget.
 //
 // Members that wait for room are served in the order of their tickets. Every member
 // with a later ticket, or none, owes them what they lack, so the oldest always gets it.
@@ -52,7 +53,7 @@ func (m *member) Total() int64 { return m.total }
 
 func (m *member) Name() string { return string(m.path) }
 
-func (m *member) Begin(memory hook.Member) {
+func (m *member) Begin(memory room.Member) {
 	m.workers.Go(func() { m.watch(memory) })
 	m.workers.Go(func() { m.serve(memory) })
 }
@@ -124,7 +125,7 @@ func (m *member) Want(n int64) {
 }
 
 // watch reviews the ledger whenever it changes, until End.
-func (m *member) watch(memory hook.Member) {
+func (m *member) watch(memory room.Member) {
 	look := func() shm.Verdict {
 		verdict, wake := m.review()
 		if wake {
@@ -187,7 +188,7 @@ func (m *member) noteEvictionsLocked(b balance) {
 }
 
 // serve gives bytes back whenever review finds some due, until End.
-func (m *member) serve(memory hook.Member) {
+func (m *member) serve(memory room.Member) {
 	for {
 		select {
 		case <-m.ctx.Done():
@@ -200,7 +201,7 @@ func (m *member) serve(memory hook.Member) {
 
 // giveBack lowers the share once. That changes the ledger, so review runs again and
 // finds what is still owed. If nothing was freed, the next periodic review does.
-func (m *member) giveBack(memory hook.Member) {
+func (m *member) giveBack(memory room.Member) {
 	ctx, cancel := context.WithCancel(m.ctx)
 	defer cancel()
 

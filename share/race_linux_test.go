@@ -5,7 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine/coherence"
+
 	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/internal/testdev"
 )
@@ -45,7 +46,7 @@ func TestRacingForTheLastBytesOfABudget(t *testing.T) {
 
 func TestRacingForOneByte(t *testing.T) {
 	open := guards(t, 1, 100)
-	sides, claims := [2]*guard{open(), open()}, [2]hook.Claim{write(0, 51), write(50, 100)}
+	sides, claims := [2]*guard{open(), open()}, [2]coherence.Claim{write(0, 51), write(50, 100)}
 	race(t, func(i int) bool {
 		ok, err := sides[i].TryLock(claims[i])
 		if err != nil {

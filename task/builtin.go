@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -44,7 +45,7 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 		return nil, err
 	}
 	all := Arg{kind: dataArg, last: true}
-	id, bytes, unregister, err := hook.Open(rt.tracker).Resolve(buf, &all.access)
+	id, bytes, unregister, err := resolve(rt.tracker, buf, &all.access)
 	if err != nil {
 		return nil, fmt.Errorf("task: %w", err)
 	}
@@ -73,8 +74,8 @@ func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 		return errorf(ErrInvalid, "a Copy or Discard takes a Write, and a Copy then a Read")
 	case !n.copies:
 		access := t.Args[0].access
-		n.call = func(ctx context.Context) error { return hook.Open(tr).Discard(ctx, access) }
-	case !hook.Open(tr).Ascending(t.Args[0].access) || !hook.Open(tr).Ascending(t.Args[1].access):
+		n.call = func(ctx context.Context) error { return engine.DiscardNow(ctx, engine.Access(access)) }
+	case !engine.Access(t.Args[0].access).Ascending() || !engine.Access(t.Args[1].access).Ascending():
 		return errorf(tracker.ErrRange, "a copy of a view that has gaps, or whose elements are not in ascending order")
 	case dst.Bytes.Size() != src.Bytes.Size():
 		return errorf(tracker.ErrRange, "a copy of bytes %v to bytes %v", src.Bytes, dst.Bytes)
@@ -123,7 +124,7 @@ func (r *runner) callElsewhere(n *node) {
 		ctx := context.Background()
 		buffers := []uint64{uint64(n.operands[0].buffer)}
 		done := r.worker.rt.holdUp(n, nil)
-		r.result = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() error { return n.call(ctx) })
+		r.result = (*engine.Memory)(r.worker.memory).OutlastTeardowns(ctx, buffers, func() error { return n.call(ctx) })
 		done()
 		r.finish(n)
 	})

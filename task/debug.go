@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/tracker"
 )
 
@@ -25,6 +26,6 @@ func (f *flight) nameLeases(leases tracker.Leases) {
 		}
 	}
 	for i, lease := range leases {
-		hook.Open(f.queue.worker.rt.tracker).NameLease(lease, names[i])
+		engineOf(f.queue.worker.rt.tracker).NameLease((*engine.Lease)(lease), names[i])
 	}
 }

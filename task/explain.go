@@ -8,7 +8,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/tracker"
 )
 
@@ -88,14 +89,14 @@ func (rt *Runtime) causeLocked(n *node) (cause string, leases []string) {
 		op := &n.operands[i]
 		bytes, write := op.shape, op.writes
 		if n.args[op.arg].last && n.phase >= started {
-			bytes, write = hook.Whole, true
+			bytes, write = engine.Whole, true
 		}
-		if buffer, leases := hook.Open(rt.tracker).InTheWay(uint64(op.buffer), bytes, write); buffer != "" {
+		if buffer, leases := engineOf(rt.tracker).InTheWay(uint64(op.buffer), bytes, write); buffer != "" {
 			return fmt.Sprintf("a lease of buffer %q", buffer), leases
 		}
 	}
 	if errors.Is(rt.heldUp[n], tracker.ErrOutOfMemory) {
-		return "room", hook.Open(n.worker.memory).Leases()
+		return "room", (*engine.Memory)(n.worker.memory).Leases()
 	}
 	return "", nil
 }

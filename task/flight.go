@@ -8,8 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
@@ -146,7 +147,7 @@ func (f *flight) releaseAfterEvents(leases tracker.Leases, i int) {
 		first = f.endOf(i)
 		last = first
 	}
-	hook.Open(f.queue.worker.rt.tracker).ReleaseAfter(leases[i], first, last)
+	engine.ReleaseAfterAll((*engine.Lease)(leases[i]), first, last)
 }
 
 // serve lands q's flights until the runtime is closed.
@@ -210,7 +211,7 @@ func (f *flight) await() (t flightTimes) {
 		}
 	}
 	t.ended = rt.now()
-	if q.lastEnd = t.ended; rt.observers.Any() {
+	if q.lastEnd = t.ended; engineOf(rt.tracker).Observers().Any() {
 		f.tellObservers(t)
 	}
 	return t
@@ -245,7 +246,7 @@ func (f *flight) endLeases() {
 			f.releaseAfterEvents(leases, i)
 		}
 	case f.results != nil:
-		hook.Open(f.queue.worker.rt.tracker).Fail(leases, cmp.Or(f.results...))
+		failLeases(leases, cmp.Or(f.results...))
 	case n.copiesBack: // nothing follows it, so nothing waits for the lock meanwhile
 		if err := f.private.releaseAndCopyBack(n, leases); err != nil {
 			f.results = []error{fmt.Errorf("copying its outputs back: %w", err)}

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"math/bits"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/region"
 )
 
@@ -64,7 +65,7 @@ func footprintOf(s region.Shape) footprint {
 }
 
 // wholeBuffer overlaps every shape.
-var wholeBuffer = footprintOf(hook.Whole)
+var wholeBuffer = footprintOf(engine.Whole)
 
 // add widens f to outline the shapes of o too.
 func (f *footprint) add(o *footprint) {

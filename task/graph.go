@@ -1,7 +1,7 @@
 package task
 
 import (
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
 )
 
 // The graph has a node for each unfinished task, and an edge to it from each task
@@ -87,13 +87,13 @@ func (rt *Runtime) findConflictsLocked(op *operand) {
 	n := op.node
 	if n.args[op.arg].last {
 		for _, r := range [...]role{writing, reading} {
-			q := search{shape: hook.Whole, footprint: &wholeBuffer, role: r, follower: n}
+			q := search{shape: engine.Whole, footprint: &wholeBuffer, role: r, follower: n}
 			q.followLocked(rt.byteSets.trees[op.buffer])
 		}
 	}
 	if op.shape.Empty() {
 		if op.buffer != plainSlices {
-			op.bytes = rt.byteSets.addLocked(&operand{buffer: op.buffer, shape: hook.NoBytes}, len(rt.workers)+1)
+			op.bytes = rt.byteSets.addLocked(&operand{buffer: op.buffer, shape: engine.NoBytes}, len(rt.workers)+1)
 		}
 		return
 	}
@@ -147,7 +147,7 @@ func (rt *Runtime) recordLocked(op *operand) {
 		return
 	}
 	if op.reads && !s.notPurgeable {
-		op.stopRetaining = hook.Open(rt.tracker).Retain(uint64(op.buffer), op.shape)
+		op.stopRetaining = engineOf(rt.tracker).Retain(uint64(op.buffer), op.shape)
 		s.notPurgeable = op.stopRetaining == nil
 	}
 	if n.worker.device == nil {

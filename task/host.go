@@ -7,8 +7,9 @@ import (
 	"runtime/debug"
 	"slices"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -25,7 +26,7 @@ func (n *node) overwritesOnHost() bool {
 func (n *node) checkStrides(t *tracker.Tracker) error {
 	for i := range n.args {
 		a := &n.args[i]
-		if a.kind == strideArg && !n.operands[n.operandOf(a.n)].shape.Empty() && int(a.dim) >= hook.Open(t).Dimensions(n.args[a.n].access) {
+		if a.kind == strideArg && !n.operands[n.operandOf(a.n)].shape.Empty() && int(a.dim) >= engine.Access(n.args[a.n].access).Dimensions() {
 			return errorf(ErrInvalid, "argument %d has no dimension %d", a.n, a.dim)
 		}
 	}
@@ -42,7 +43,7 @@ func (r *runner) runOnHost(n *node, leases tracker.Leases) error {
 	r.ran = true
 	switch err := r.worker.callWithinLimit(n, c); {
 	case err != nil:
-		hook.Open(n.worker.rt.tracker).Fail(leases, err)
+		failLeases(leases, err)
 		return err
 	case n.copiesBack:
 		return r.private.releaseAndCopyBack(n, leases)
@@ -56,7 +57,7 @@ func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
 	for i := range n.global {
 		c.Global[i], c.Local[i] = max(n.global[i], 1), max(n.local[i], 1)
 	}
-	hooks, rest := hook.Open(n.worker.rt.tracker), leases
+	rest := leases
 	for i := range n.args {
 		c.Types[i] = n.args[i].given().Type
 		switch a := &n.args[i]; a.kind {
@@ -70,7 +71,7 @@ func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
 			}
 			c.Args[i] = device.Value(v).Value
 		default:
-			c.Args[i], rest = hooks.HostBytes(rest[0]), rest[1:]
+			c.Args[i], rest = (*engine.Lease)(rest[0]).HostBytes(), rest[1:]
 		}
 	}
 	return c, nil

@@ -6,7 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/tracker"
 )
 
@@ -54,7 +55,7 @@ func (n *node) evictsBufferOf(o *node) bool {
 // or that the buffer or the device has ended.
 func (w *worker) evict(id tracker.ID) error {
 	ctx := context.Background()
-	err := hook.Open(w.memory).OutlastTeardowns(ctx, []uint64{uint64(id)}, func() error { return w.memory.Evict(ctx, id) })
+	err := (*engine.Memory)(w.memory).OutlastTeardowns(ctx, []uint64{uint64(id)}, func() error { return w.memory.Evict(ctx, id) })
 	if w.device.Err() != nil || errors.Is(err, tracker.ErrBusy) || errors.Is(err, tracker.ErrClosed) || errors.Is(err, tracker.ErrNotFound) {
 		return nil
 	}

@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/residency/residency/internal/engine/event"
+
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
@@ -228,13 +229,13 @@ func (r *runner) startFlight(n *node, leases tracker.Leases) error {
 // enqueueFlight puts the commands of r's flight on its queue. It returns an error only if
 // it queued none.
 func (r *runner) enqueueFlight(leases tracker.Leases) error {
-	f, hooks := r.flight, hook.Open(r.worker.rt.tracker)
+	f := r.flight
 	predecessors := len(r.after)
 	var previous []device.Event
 	for i, lease := range leases {
 		if events := lease.Events(); len(events) > 0 {
 			if len(previous) != len(events) || &previous[0] != &events[0] { // leases that overlap share theirs
-				r.after, previous = hooks.AppendEvents(r.after, lease), events
+				r.after, previous = event.AppendFlat(r.after, lease.Events()), events
 			}
 			if i < len(r.lacking) && r.lacking[i] {
 				f.fetches = append(f.fetches, events...)
@@ -242,7 +243,7 @@ func (r *runner) enqueueFlight(leases tracker.Leases) error {
 		}
 		f.bytes += lease.Size()
 	}
-	if len(f.fetches) > 0 || r.worker.rt.observers.Any() {
+	if len(f.fetches) > 0 || engineOf(r.worker.rt.tracker).Observers().Any() {
 		f.follows = slices.Clone(r.after[:predecessors])
 	}
 	for i, ev := range r.after {
@@ -271,7 +272,7 @@ func (r *runner) enqueueAll(leases tracker.Leases, after []device.Event) error {
 	}
 	var err error
 	r.launches[0].After, f.events = after, slices.Grow(f.events, len(f.nodes))
-	if q, ok := f.queue.native.(hook.ChainQueue); ok && len(r.launches) > 1 {
+	if q, ok := f.queue.native.(chainQueue); ok && len(r.launches) > 1 {
 		f.events, err = q.LaunchChain(f.events, r.launches)
 	}
 	for i := len(f.events); i < len(r.launches) && err == nil; i++ {

@@ -3,14 +3,15 @@ package task
 import (
 	"time"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/observe"
 )
 
 // tellObservers tells the observers of f's kernels, which have just ended. They share its
 // time evenly: waking for each of a chain would slow what is being measured.
 func (f *flight) tellObservers(t flightTimes) {
 	w := f.queue.worker
-	record := hook.Record{Kind: hook.Kernel, Memory: hook.Identify(w.memory), Bytes: f.bytes, Start: w.rt.timeOf(t.began)}
+	record := observe.Record{Kind: observe.Kernel, Memory: (*engine.Memory)(w.memory).ID(), Bytes: f.bytes, Start: w.rt.timeOf(t.began)}
 	record.Duration = time.Duration(t.ended-t.began) / time.Duration(len(f.events))
 	for i, n := range f.nodes[:len(f.events)] {
 		if n.copies || f.skipped(i) {
@@ -25,9 +26,8 @@ func (f *flight) tellObservers(t flightTimes) {
 		if record.Name = n.built.kernel.Info().Name; f.results != nil {
 			record.Err = f.results[i]
 		}
-		w.rt.observers.Tell(record)
+		record.Runtime = w.rt
+		engineOf(w.rt.tracker).Observers().Tell(record)
 		record.Start = record.Start.Add(record.Duration)
 	}
 }
-
-type port = hook.Port[*hook.Observers]

@@ -5,8 +5,10 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/observe"
+
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
 )
@@ -16,10 +18,10 @@ func TestObserversSeeEachKernelOnce(t *testing.T) {
 	w := simWorld(t, 2, task.Config{})
 	w.lossy = true
 	var mu sync.Mutex // guards seen and brief
-	var seen []hook.Record
+	var seen []observe.Record
 	brief := 0
-	stop := hook.Open(w.rt).Add(func(hook.Record) { mu.Lock(); brief++; mu.Unlock() })
-	defer hook.Open(w.rt).Add(func(r hook.Record) { mu.Lock(); seen = append(seen, r); mu.Unlock() })()
+	stop := (*engine.Tracker)(w.tr).Observers().Add(func(observe.Record) { mu.Lock(); brief++; mu.Unlock() })
+	defer (*engine.Tracker)(w.tr).Observers().Add(func(r observe.Record) { mu.Lock(); seen = append(seen, r); mu.Unlock() })()
 
 	x := register(w, make([]uint32, 8))
 	gate := w.stall(1, sim.Launch) // so that the chain is launched in batches
@@ -38,7 +40,7 @@ func TestObserversSeeEachKernelOnce(t *testing.T) {
 		t.Fatalf("the observers saw %d and %d kernels", brief, len(seen))
 	}
 	for i, r := range seen {
-		if r.Kind != hook.Kernel || r.Name != "check" || r.Bytes != 32 || r.Memory != hook.Identify(w.mems[1]) ||
+		if r.Kind != observe.Kernel || r.Name != "check" || r.Bytes != 32 || r.Memory != (*engine.Memory)(w.mems[1]).ID() ||
 			errors.Is(r.Err, errKernel) != (i == chain) {
 			t.Fatalf("record %d is %+v", i, r)
 		}

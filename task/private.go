@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
@@ -33,7 +34,7 @@ func newPrivateBuffer(t *tracker.Tracker, a *Arg) (b privateBuffer, err error) {
 	}
 	// An output comes back while its task holds leases. If it needed room on the host then, it
 	// could wait for ever, or fail a kernel that has run. A registered slice needs none.
-	if contents == nil && hook.Open(t).HasHostBudget() {
+	if contents == nil && engineOf(t).Config().HostBudget > 0 {
 		contents = alignedZeros(size)
 	}
 	if contents == nil {
@@ -86,9 +87,9 @@ func (bs privateBuffers) releaseAndCopyBack(n *node, leases tracker.Leases) erro
 		leases.Release()
 	case errors.Is(err, tracker.ErrClosed):
 		leases.Release() // the tracker's Close is waiting for them, and may yet fail
-		err = hook.Open(host).OutlastTeardowns(ctx, nil, func() error { return bs.copyBack(ctx, host) })
+		err = (*engine.Memory)(host).OutlastTeardowns(ctx, nil, func() error { return bs.copyBack(ctx, host) })
 	default:
-		hook.Open(n.worker.rt.tracker).Fail(leases, err)
+		failLeases(leases, err)
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -139,7 +138,7 @@ func (rt *Runtime) limitPartialsLocked(n *node) {
 			size += a.n
 		}
 	}
-	if size <= smallPartials || !hook.Open(rt.tracker).HasHostBudget() {
+	if size <= smallPartials || engineOf(rt.tracker).Config().HostBudget == 0 {
 		return
 	}
 	if len(rt.reducing) == rt.config.Queues*max(1, len(rt.devices())) {

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/signal"
 	"github.com/residency/residency/tracker"
 )
@@ -42,9 +41,7 @@ type Runtime struct {
 	workers    []*worker  // the devices, then the two of the host
 	epoch      time.Time
 	debugging  bool
-	unschedule func()         // makes the tracker forget the runtime
-	port                      // offers observers
-	observers  hook.Observers // of kernels; it has its own lock
+	unschedule func() // makes the tracker forget the runtime
 
 	failures failures // it has its own lock
 
@@ -113,15 +110,14 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	}
 	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), timings: map[timingKey]*timing{}, stopped: make(chan struct{})}
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
-	rt.heldUp, rt.debugging, rt.unwritten.rt = map[*node]error{}, hook.Open(t).Debugging(), rt
+	rt.heldUp, rt.debugging, rt.unwritten.rt = map[*node]error{}, engineOf(t).Config().Debug, rt
 	rt.unschedule = func() {}
-	hook.Offer(&rt.port, &rt.observers)
 	for _, m := range append(t.Memories(), t.Host(), t.Host()) {
 		if err := rt.addWorker(m); err != nil {
 			return nil, errors.Join(err, rt.Close(context.Background()))
 		}
 	}
-	rt.unschedule = hook.Open(t).Schedule(scheduler{rt})
+	rt.unschedule = engineOf(t).Schedule(scheduler{rt})
 	return rt, nil
 }
 

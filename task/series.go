@@ -10,7 +10,6 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/certain"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
@@ -169,9 +168,9 @@ func (r *runner) listSeriesAccesses() *seriesSet {
 		set := &r.series.sets[i]
 		r.tried = append(r.tried, set.first.node.args[set.first.arg].access.Async().Try())
 		if set.writes {
-			hook.Open(w.rt.tracker).MakeReadWrite(&r.tried[i])
+			makeReadWrite(&r.tried[i])
 		}
-		if set.merged && !hook.Open(w.memory).Widen(&r.tried[i], set.bytes) || !set.merged && set.first.missingOn(w) > 0 {
+		if set.merged && !widen(w.memory, &r.tried[i], set.bytes) || !set.merged && set.first.missingOn(w) > 0 {
 			return set
 		}
 	}
@@ -232,7 +231,7 @@ func (r *runner) startSeriesLocked(at instant) *node {
 	return n
 }
 
-// A seriesEnd is the event that ends one written set of a series. It is a hook.PartialWrite.
+// A seriesEnd is the event that ends one written set of a series. It is a engine.PartialWrite.
 type seriesEnd struct {
 	certain.Flag
 	events []device.Event // of the series

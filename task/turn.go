@@ -5,7 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
@@ -34,7 +35,7 @@ func (rt *Runtime) Acquire(ctx context.Context, m *tracker.Memory, as ...tracker
 // and needs no edges from them, so a call that gives up leaves no trace. Later tasks follow its
 // node, or the call could see some of them and not others. Runtime.mu guards it.
 type turn struct {
-	hook.Call
+	engine.Call
 	node     *node // a join, which leaves the graph when the call ends
 	claims   []claim
 	before   int64 // it follows the tasks with a lower seq
@@ -45,7 +46,7 @@ type turn struct {
 
 // A claim is one use of a turn.
 type claim struct {
-	hook.Use
+	engine.Use
 	turn  *turn
 	order uint64
 }
@@ -56,10 +57,10 @@ func (c *claim) Place() (region.Shape, uint64) { return c.Bytes, c.order }
 // orderOf orders the operands of tasks, and the claims of turns, by submission.
 func orderOf(seq int64, index int) uint64 { return uint64(seq)<<16 | uint64(index) } // enough for tracker.MaxSet
 
-// A scheduler is the hook.Scheduler of a runtime.
+// A scheduler is the engine.Scheduler of a runtime.
 type scheduler struct{ *Runtime }
 
-func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, err error) {
+func (s scheduler) Follow(ctx context.Context, c engine.Call) (got engine.Place, err error) {
 	rt, t := s.Runtime, &turn{Call: c}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
@@ -77,7 +78,7 @@ func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, er
 	if anyUnwritten {
 		if got.Unwritten = rt.unwritten.checkLocked(t); got.Unwritten != nil && !c.Saves {
 			rt.endTurnLocked(t)
-			return hook.Turn{}, rt.failures.collect(got.Unwritten)
+			return engine.Place{}, rt.failures.collect(got.Unwritten)
 		}
 	}
 	if t.node != nil || anyUnwritten {
@@ -151,7 +152,7 @@ func (rt *Runtime) followTurnsLocked(n *node) {
 		bytes, _ := op.Place()
 		last := n.args[op.arg].last
 		if last {
-			bytes = hook.Whole
+			bytes = engine.Whole
 		}
 		for c := range rt.turns.conflicting(op.buffer, bytes, op.writes || last) {
 			n.followLocked(c.turn.node, false)
@@ -171,7 +172,7 @@ func (rt *Runtime) failTurnsLocked(op *operand) {
 			continue // that task decides what the call reads
 		}
 		if t.err = dependencyError(n.err); causeOf(n.err) != nil { // a cancellation loses nothing
-			t.err = hook.Open(rt.tracker).Lost(&n.args[op.arg].access, op.shape, t.err)
+			t.err = lostError(n.args[op.arg].access, op.shape, t.err)
 		}
 		rt.unfinished.ended.Fire(t.awaiting)
 	}

@@ -5,8 +5,9 @@ import (
 	"iter"
 	"math"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/internal/box"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/signal"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
@@ -32,7 +33,7 @@ type listing struct {
 // Place implements box.Item.
 func (op *operand) Place() (region.Shape, uint64) {
 	if op.shape.Empty() {
-		return hook.NoBytes, orderOf(op.node.seq, op.arg)
+		return engine.NoBytes, orderOf(op.node.seq, op.arg)
 	}
 	return op.shape, orderOf(op.node.seq, op.arg)
 }
@@ -105,13 +106,13 @@ func (op *operand) replacesBytes() bool { return op.changesBytes() && !op.node.o
 func (rt *Runtime) countQueued(n *node, by int32) {
 	for i := range n.operands {
 		if op := &n.operands[i]; op.buffer != plainSlices {
-			hook.Open(rt.tracker).CountQueued(&n.args[op.arg].access, by)
+			countQueued(&n.args[op.arg].access, by)
 		}
 	}
 }
 
 // anyConflictLocked reports whether c conflicts with any task.
-func (u *unfinishedTasks) anyConflictLocked(c *hook.Call) bool {
+func (u *unfinishedTasks) anyConflictLocked(c *engine.Call) bool {
 	for use := range max(len(c.Uses), 1) {
 		if u.conflictLocked(c, use, math.MaxInt64>>16) != nil {
 			return true
@@ -121,7 +122,7 @@ func (u *unfinishedTasks) anyConflictLocked(c *hook.Call) bool {
 }
 
 // conflictLocked returns a task below a seq that conflicts with one use of c, or nil.
-func (u *unfinishedTasks) conflictLocked(c *hook.Call, use int, before int64) *node {
+func (u *unfinishedTasks) conflictLocked(c *engine.Call, use int, before int64) *node {
 	switch {
 	case c.All && u.oldest != nil && u.oldest.seq < before:
 		return u.oldest

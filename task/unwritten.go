@@ -4,7 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
@@ -52,7 +53,7 @@ func (u *unwrittenBytes) noteLocked(op *operand) {
 		buffer: op.buffer, access: n.args[op.arg].access, shape: op.shape, order: orderOf(n.seq, op.arg),
 		cause: cause, first: n.seq, last: n.seq,
 	}
-	hook.Open(u.rt.tracker).CountQueued(&o.access, 1)
+	countQueued(&o.access, 1)
 	o.first = u.replaceLocked(op.buffer, op.shape, n.seq)
 	u.outputs.add(o.buffer, true, o)
 }
@@ -72,7 +73,7 @@ func (u *unwrittenBytes) replaceLocked(buffer tracker.ID, s region.Shape, before
 
 func (u *unwrittenBytes) forgetLocked(o *unwrittenOutput) {
 	u.outputs.remove(o.buffer, true, o)
-	hook.Open(u.rt.tracker).CountQueued(&o.access, -1)
+	countQueued(&o.access, -1)
 }
 
 func (u *unwrittenBytes) allLocked() (all []*unwrittenOutput) {
@@ -138,12 +139,12 @@ func (u *unwrittenBytes) checkLocked(t *turn) error {
 	}
 	if t.All { // one for each buffer
 		for buffer := range u.outputs {
-			find(buffer, hook.Whole)
+			find(buffer, engine.Whole)
 		}
 	}
 	lost := make([]error, len(read))
 	for i, o := range read {
-		lost[i] = hook.Open(u.rt.tracker).Lost(&o.access, o.shape, dependencyError(o.cause))
+		lost[i] = lostError(o.access, o.shape, dependencyError(o.cause))
 	}
 	return errors.Join(lost...)
 }

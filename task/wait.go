@@ -5,7 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/residency/residency/tracker"
 )
 
@@ -102,7 +103,7 @@ func (r *runner) acquire(ctx context.Context, n *node) (leases tracker.Leases, e
 			buffers = append(buffers, uint64(op.buffer))
 		}
 	}
-	err = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() (err error) {
+	err = (*engine.Memory)(r.worker.memory).OutlastTeardowns(ctx, buffers, func() (err error) {
 		if err = r.listAccesses(n); err == nil {
 			leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
 		}

@@ -1,89 +1,53 @@
 package tracker
 
 import (
-	"sync/atomic"
+	"slices"
 
-	"github.com/residency/residency/tracker/internal/gate"
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/engine/coherence"
 )
 
 // An Access names some bytes of a buffer and what will be done with them. It
 // comes from a Buffer or a View, and its methods return it with an option set.
 // Bad bounds surface at the acquire.
-type Access struct {
-	// Four words, so that the compiler keeps an Access in registers.
-	_     [0]func()
-	src   *handle
-	at    elements
-	flags flags
+type Access engine.Access
+
+func (a Access) core() engine.Access { return engine.Access(a) }
+
+// Read is an access to elements lo up to hi that leaves other copies valid.
+func (b *Buffer[T]) Read(lo, hi int) Access {
+	return Access((*engine.Handle)(b).Range(lo, hi, coherence.Reads))
 }
 
-// elements are indices as the user gave them. For a view, lo is its hash.
-type elements struct{ lo, hi int }
-
-// A handle is what an access is made from: a whole buffer, or a view of one.
-type handle struct {
-	last atomic.Pointer[grant] // of the latest miss through this handle; any stale value is safe
-	buf  *buffer               // immutable
-	view *view                 // immutable; nil for the buffer itself
+// ReadWrite is an exclusive access that leaves its copy the only valid one.
+func (b *Buffer[T]) ReadWrite(lo, hi int) Access {
+	return Access((*engine.Handle)(b).Range(lo, hi, coherence.Reads|coherence.Writes))
 }
 
-// flags holds an access's mode and options, and above them a memory's serial.
-type flags uint64
-
-const (
-	reads flags = 1 << iota
-	writes
-	async
-	try
-	unaligned
-	packed
-	viewed
-	scheduled // it belongs to a task, or its call has had its turn among the tasks
-
-	modeBits    = reads | writes
-	layoutBits  = unaligned | packed | viewed // these tell grants of the same elements apart
-	serialShift = 8
-	optionBits  = flags(1)<<serialShift - 1
-)
-
-// mode returns the kind of lease that an access with these flags takes.
-func (f flags) mode() gate.Mode { return rules[f&modeBits].Mode }
+// Write is like ReadWrite but fetches nothing. The caller fills the whole
+// range, or aborts.
+func (b *Buffer[T]) Write(lo, hi int) Access {
+	return Access((*engine.Handle)(b).Range(lo, hi, coherence.Writes))
+}
 
 // On names the memory of an access in Tracker.AcquireAll.
-func (a Access) On(m *Memory) Access {
-	a.flags &= optionBits
-	if m != nil {
-		a.flags |= m.serial << serialShift
-	}
-	return a
-}
+func (a Access) On(m *Memory) Access { return Access(a.core().On(m.core().ID().Serial)) }
 
 // Unaligned lets the lease start at any offset, for kernels that take one. That
 // spares a copy within the device when the bytes are already there.
-func (a Access) Unaligned() Access {
-	a.flags |= unaligned
-	return a
-}
+func (a Access) Unaligned() Access { return Access(a.core().With(coherence.Unaligned)) }
 
 // Packed lets a device keep a view's rows without the gaps between them, so a
 // tile takes only its own size. Read the resulting layout from Lease.Strides:
 // the gaps stay on the host, in a held range, in a view whose dimensions
 // interleave, and where the view overlaps a different write of its set. With Unaligned
 // too, the view may lie in any replica around it, at that replica's strides.
-func (a Access) Packed() Access {
-	if a.flags&viewed != 0 {
-		a.flags |= packed
-	}
-	return a
-}
+func (a Access) Packed() Access { return Access(a.core().Packed()) }
 
 // Try makes the acquire, and any set that a is in, fail rather than wait for a
 // task or a lease to end: with ErrBusy for a conflict, and with ErrOutOfMemory for room.
 // It still waits for copies and events.
-func (a Access) Try() Access {
-	a.flags |= try
-	return a
-}
+func (a Access) Try() Access { return Access(a.core().With(coherence.Try)) }
 
 // Async makes the acquire return without waiting for copies or for the events
 // of earlier leases. Whatever uses the bytes must wait for Lease.Events: until
@@ -93,13 +57,37 @@ func (a Access) Try() Access {
 //
 // The events can be those of earlier commands on the same device, readers
 // included. If one of them fails, so does what waits for it.
-func (a Access) Async() Access {
-	a.flags |= async
-	return a
+func (a Access) Async() Access { return Access(a.core().With(coherence.Async)) }
+
+// A Dim is one dimension of a view, in elements. Its stride may be negative or
+// zero.
+type Dim struct{ Count, Stride int }
+
+// A View is a strided selection of a buffer's elements. It is locked and copied
+// exactly: the elements between its rows are not touched. Making one allocates,
+// so keep it to acquire it often.
+type View struct{ src *engine.Handle }
+
+// View returns the elements at origin + Σ i×Stride, for each i below its Count.
+//
+// It takes up to region.MaxDims dimensions in any order, which after folding
+// the contiguous ones may leave up to region.MaxRuns rows. A view that names an
+// element twice can only be read. Errors surface at the acquire.
+func (b *Buffer[T]) View(origin int, dims ...Dim) View {
+	if b.core() == nil {
+		return View{}
+	}
+	return View{b.core().View(origin, slices.Clone(sameAs[coherence.Dim](dims)))}
 }
 
-// reading returns a as a read.
-func (a Access) reading() Access {
-	a.flags = a.flags&^modeBits | reads
-	return a
-}
+// Crop returns the part of v from index lo up to hi along dimension dim.
+func (v View) Crop(dim, lo, hi int) View { return View{v.src.Crop(dim, lo, hi)} }
+
+// Read is like Buffer.Read.
+func (v View) Read() Access { return Access(v.src.Viewed(coherence.Reads)) }
+
+// Write is like Buffer.Write.
+func (v View) Write() Access { return Access(v.src.Viewed(coherence.Writes)) }
+
+// ReadWrite is like Buffer.ReadWrite.
+func (v View) ReadWrite() Access { return Access(v.src.Viewed(coherence.Reads | coherence.Writes)) }

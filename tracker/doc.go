@@ -24,21 +24,5 @@
 // one goroutine at a time.
 package tracker
 
-// docs/design.md has the glossary, and follows one miss through these files. The
-// lock-free path is hit.go, and the slow path starts in miss.go.
-//
-// Lock order. No lock is held across a driver call or a wait.
-//
-//	state.mu (a set takes several, by ascending buffer id)
-//		Memory.mu
-//			the pool's lock
-//		queue.Room's lock, settler.mu, readHistory.mu, debugger.mu, and a guard's locks
-//	member.mu
-//		Memory.mu, the pool's lock, queue.Room's lock, and a shared budget's locks
-//	registry.mu
-//	schedulers.mu
-//	Tracker.mu
-//
-// A function whose name ends in Locked needs state.mu, or its receiver's lock if that is
-// a Memory or the registry. The steps of a miss need the locks of all its buffers. One
-// that waits, copies or allocates unlocks meanwhile.
+// This package is the exported API and its documentation. Its types are those of package
+// internal/engine, where the work is done. docs/design.md follows one miss through that.

@@ -7,13 +7,15 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/engine/coherence"
+
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
 
-// A peer is a hook.Guard that a test plays the other process of.
+// A peer is a coherence.Guard that a test plays the other process of.
 type peer struct {
 	xs []byte
 
@@ -33,7 +35,7 @@ func (p *peer) is(f func() bool) func() bool {
 	return func() (ok bool) { p.with(func() { ok = f() }); return ok }
 }
 
-func (p *peer) TryLock(hook.Claim) (ok bool, _ error) {
+func (p *peer) TryLock(coherence.Claim) (ok bool, _ error) {
 	p.with(func() {
 		if ok = !p.busy; ok {
 			p.claims++
@@ -42,7 +44,7 @@ func (p *peer) TryLock(hook.Claim) (ok bool, _ error) {
 	return ok, nil
 }
 
-func (p *peer) Wait(ctx context.Context, _ hook.Claim) error {
+func (p *peer) Wait(ctx context.Context, _ coherence.Claim) error {
 	p.with(func() { p.waiting++ })
 	defer p.with(func() { p.waiting-- })
 	<-ctx.Done()
@@ -68,12 +70,12 @@ func (p *peer) Wrote(s region.Shape, lost bool) {
 	})
 }
 
-func (p *peer) Unlock(hook.Claim) { p.with(func() { p.claims-- }) }
-func (p *peer) End()              { p.with(func() { p.ended = true }) }
+func (p *peer) Unlock(coherence.Claim) { p.with(func() { p.claims-- }) }
+func (p *peer) End()                   { p.with(func() { p.ended = true }) }
 
 func (w *world) guarded(n int) (*buffer, *peer) {
 	p := new(peer)
-	b := w.register(n, hook.WithGuard[tracker.BufferOption](p))
+	b := w.register(n, tracker.BufferOption(engine.WithGuard(p)))
 	p.xs = b.xs
 	return b, p
 }

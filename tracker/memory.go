@@ -2,70 +2,83 @@ package tracker
 
 import (
 	"context"
-	"fmt"
-	"sync"
-	"sync/atomic"
 
 	"github.com/residency/residency/device"
-	"github.com/residency/residency/internal/alloc"
-	"github.com/residency/residency/internal/signal"
-	"github.com/residency/residency/internal/transfer"
-	"github.com/residency/residency/tracker/internal/hostpin"
-	"github.com/residency/residency/tracker/internal/ledger"
-	"github.com/residency/residency/tracker/internal/queue"
-	"github.com/residency/residency/tracker/internal/ranking"
-	"github.com/residency/residency/tracker/internal/validity"
+	"github.com/residency/residency/evict"
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/engine/fault"
+	"github.com/residency/residency/pool"
+	"github.com/residency/residency/region"
 )
 
 // A Memory is a place where bytes can be valid: the host, one device, or the disk.
-type Memory struct {
-	// Immutable. Only a device has dev, and the disk has nothing from there on.
-	memoryPort //nolint:unused // package hook calls its methods
-	t          *Tracker
-	serial     flags // unique in the process, so that an Access can name a memory in a few bits
-	name       string
-	dev        device.Device
-	info       device.Info
-	pool       *alloc.Pool
-	link       *transfer.Link
-	hostLink   *hostpin.Link // nil for the host
-	pinsHost   bool          // hostLink may pin
-	member     *member       // nil unless processes share the budget
+type Memory engine.Memory
 
-	life            lifetime
-	lost            atomic.Pointer[validity.Loss] // set once, when the device is found to be gone
-	dropped         atomic.Pointer[LostError]     // the first bytes that were lost with it
-	counted         atomic.Pointer[grant]         // a stack of the grants whose acquires are not yet collected
-	reserved        atomic.Int64                  // bytes in adopted replicas and mirrored pins, which the pool has reserved
-	crowded         atomic.Bool                   // other programs left less than the budget, when last measured
-	held            atomic.Int64                  // bytes in held and adopted replicas
-	holding         atomic.Int32                  // the number of those replicas
-	pendingSeq      atomic.Uint64                 // orders pending leases across buffers
-	staging         atomic.Int64                  // of the host's budget: a device's staging, or on the host all of theirs
-	promises        atomic.Int32                  // promises and late prefetches under way
-	stalled         atomic.Bool                   // a request gave up waiting for a victim, and no lease has settled since
-	unlisted, freed atomic.Uint64                 // replicas that evictions have taken from the ranking, and then freed
-	ledger          ledger.Ledger
-	queue           queue.Room
-	peers           sync.Map // the serials of the memories that it copies from directly
+func (m *Memory) core() *engine.Memory { return (*engine.Memory)(m) }
 
-	mu sync.Mutex
-	// Guarded by mu.
-	ranking    ranking.List[*replica]
-	sure       int           // ranked replicas with no pending lease that is in doubt
-	changing   int           // allocations and evictions under way
-	changes    uint64        // rises each time that bytes are taken or freed
-	blocks     int           // from Alloc, and not yet freed
-	blockFreed signal.Signal // fires when blocks changes
-	adopted    map[device.Mem][]*adoption
+// A MemoryOption configures Attach.
+type MemoryOption engine.MemoryOption
+
+// Budget limits the bytes taken from the device's driver, caches and staging
+// included. The default is what the device reports, less a margin. A driver that
+// takes memory in whole units (device.Info.Granularity) may be given the rest of the
+// last unit too.
+func Budget(bytes int64) MemoryOption {
+	return func(c *engine.MemoryConfig) {
+		c.Pool.Budget = bytes
+		if bytes <= 0 {
+			c.Err = fault.New(ErrInvalid, "budget of %d B", bytes)
+		}
+	}
 }
+
+// Policy chooses what to evict. A policy serves one memory. The default is
+// evict.New().
+func Policy(p evict.Policy) MemoryOption {
+	return func(c *engine.MemoryConfig) { c.Policy = p }
+}
+
+// Name names a memory in errors and reports. The default is the device's name.
+func Name(s string) MemoryOption {
+	return func(c *engine.MemoryConfig) { c.Name = s }
+}
+
+// NoCache makes every replica a driver allocation of its own, freed at once, so
+// that a device's checks for stray accesses stay sharp. Replicas still share the
+// units of a driver that has them, and the headroom of one that grows when room is short.
+func NoCache() MemoryOption {
+	return func(c *engine.MemoryConfig) { c.Pool.NoCache = true }
+}
+
+// Staging limits the pinned host memory through which large copies pass. The
+// default is 64 MiB, and zero turns staging off. Where pinning helps, Attach pins
+// it, up to an eighth of the budget.
+func Staging(bytes int64) MemoryOption {
+	return func(c *engine.MemoryConfig) {
+		c.Staging = bytes
+		if bytes < 0 {
+			c.Err = fault.New(ErrInvalid, "staging of %d B", bytes)
+		}
+	}
+}
+
+// Attach adds a device. It stays the caller's to close, after Detach or Close.
+func (t *Tracker) Attach(dev device.Device, opts ...MemoryOption) (*Memory, error) {
+	m, err := t.core().Attach(dev, func(c *engine.MemoryConfig) { apply(c, opts) })
+	return (*Memory)(m), err
+}
+
+// Detach removes the device from its tracker, after writing back what only it
+// has, and frees everything on it. It does not close the device. Leases, holds and
+// errors are as for Buffer.Unregister.
+func (m *Memory) Detach(ctx context.Context) error { return m.core().Detach(ctx) }
 
 // Device returns the memory's device, or nil for the host and the disk.
 func (m *Memory) Device() device.Device {
 	if m == nil {
 		return nil
 	}
-	return m.dev
+	return m.core().Core().Device
 }
 
 // String returns the memory's name.
@@ -73,95 +86,97 @@ func (m *Memory) String() string {
 	if m == nil {
 		return "<nil>"
 	}
-	return m.name
+	return m.core().ID().Name
 }
 
-func (m *Memory) isDevice() bool { return m.dev != nil }
-func (m *Memory) isHost() bool   { return m.dev == nil && m.pool != nil }
-func (m *Memory) isDisk() bool   { return m.pool == nil }
-
-// check checks the receiver and context of an exported method.
-func (m *Memory) check(ctx context.Context) error {
-	if m == nil || m.t == nil {
-		return fail(ErrInvalid, "the memory did not come from Attach or Host")
+// Room returns the bytes that a set can have in m once all other leases end: the
+// budget, less what is held or locked.
+//
+// A set past the largest allocation may also lose the rest of a unit for each
+// allocation that it needs.
+//
+// Room leaves out the rest of the driver's units that held and locked bytes lie in. It
+// also leaves out what other programs have taken, if the driver can report that and
+// it came to light at Attach or in a request; while that lasts, Room asks the driver.
+func (m *Memory) Room() int64 {
+	if m == nil || m.core().Core().Room == nil {
+		return 0
 	}
-	if m.isDisk() {
-		return fail(ErrInvalid, "the disk only has statistics")
-	}
-	if err := checkContext(ctx); err != nil {
-		return err
-	}
-	return m.open()
+	return m.core().Core().Room.Available()
 }
 
-// checkDevice is check for what the host cannot do.
-func (m *Memory) checkDevice(ctx context.Context) error {
-	if err := m.check(ctx); err != nil {
-		return err
-	}
-	if m.isHost() {
-		return fail(ErrInvalid, "the host is not a device")
-	}
-	return nil
+// SetBudget changes the budget. Lowering it evicts, and waits for leases as long
+// as ctx lasts. After an error the old budget stands.
+func (m *Memory) SetBudget(ctx context.Context, bytes int64) error {
+	return m.core().SetBudget(ctx, bytes)
 }
 
-// open returns ErrClosed if m or its tracker is ending.
-func (m *Memory) open() error {
-	if err := m.t.usable(); err != nil {
-		return err
-	}
-	if m.life.ending() {
-		return fail(ErrClosed, "memory %q is detached", m.name)
-	}
-	return nil
+// Trim gives the driver back the memory that is cached for reuse, and the
+// staging. It evicts nothing.
+func (m *Memory) Trim(ctx context.Context) error { return m.core().Trim(ctx) }
+
+// Alloc takes scratch memory under m's budget, evicting and waiting as an acquire
+// does. The tracker does not follow its contents. It counts as locked until it is
+// freed, and Detach and Close wait for that.
+func (m *Memory) Alloc(ctx context.Context, size int64) (pool.Block, error) {
+	block, err := m.core().Alloc(ctx, size)
+	return pool.Block(block), err
 }
 
-// usable reports why m can serve no new lease.
-func (m *Memory) usable() error {
-	if err := m.open(); err != nil {
-		return err
-	}
-	if l := m.lost.Load(); l != nil {
-		return fmt.Errorf("tracker: %w: %w", ErrLost, l.Cause)
-	}
-	return nil
+// Evict frees the buffer's replicas in m, after writing back what only they
+// have. It waits for their leases. A held range stays and gives ErrBusy, once the
+// rest is gone; but weak holds end.
+func (m *Memory) Evict(ctx context.Context, buf Ref) error { return m.core().Evict(ctx, refOf(buf)) }
+
+// Hint tells the eviction policy when the bytes of a are next needed in m: at a
+// positive time on any scale that all hints for m share, evict.Never for "done
+// with for now", or evict.Unknown to take a hint back. It applies to every
+// replica that overlaps a, until that replica's next use.
+func (m *Memory) Hint(a Access, next int64) error { return m.core().Hint(a.core(), next) }
+
+// Prefetch starts bringing the bytes of a into m, and returns without waiting
+// for them, or for the events and write-backs of what it evicts. On the host, that
+// writes them back ahead of need. For a Write it only allocates.
+//
+// Like a Try, it fails rather than wait for a lease. Nor does it evict what was
+// prefetched and not yet used, until many prefetches have failed for that reason or as many
+// replicas have come as m holds. A copy that fails later is left to the next acquire.
+func (m *Memory) Prefetch(ctx context.Context, a Access) error {
+	return m.core().Prefetch(ctx, a.core())
 }
 
-// sound reports whether m's device, if it has one, is not known to be lost or closed.
-func (m *Memory) sound() bool { return !m.isDevice() || m.dev.Err() == nil }
+// Pin pins a buffer's host memory in place, so that copies between it and m run
+// at the speed of the link with no staging. Pinning is slower than one copy, so
+// it pays for buffers that move again and again. It lasts until Unpin, or the end
+// of the buffer or of m.
+//
+// Where the driver mirrors pinned memory on the device (device.PinMirrored), the
+// buffer's size counts against the budget, Pin waits for writers like a read, and
+// a ReadOnly buffer is refused. Pin does nothing where pinning gains nothing,
+// or for a buffer that is a file or can be spilled.
+// After an error, copies work as before.
+func (m *Memory) Pin(ctx context.Context, buf Ref) error { return m.core().Pin(ctx, refOf(buf)) }
 
-// lasts reports whether m is sound and is not being detached. Only then does a copy in m
-// allow another to be dropped.
-func (m *Memory) lasts() bool { return m.sound() && !m.life.ending() }
+// Unpin undoes Pin, once the buffer's copies have ended.
+func (m *Memory) Unpin(ctx context.Context, buf Ref) error { return m.core().Unpin(ctx, refOf(buf)) }
 
-// checkLost reports whether the device is gone. If so, it first withdraws
-// everything that was valid there. The caller holds no lock.
-func (m *Memory) checkLost() bool {
-	if m.sound() {
-		return false
-	}
-	l := &validity.Loss{Cause: fmt.Errorf("%q: %w", m.name, m.dev.Err()), Accident: true}
-	if m.lost.CompareAndSwap(nil, l) {
-		m.t.log.Error("device lost", "memory", m.name, "error", m.dev.Err())
-	}
-	// Every caller withdraws, not only the first, so that none returns while bytes still count
-	// as valid in m.
-	for _, r := range m.allReplicas() {
-		r.st.mu.Lock()
-		r.shutLocked()
-		gone := r.st.withdrawLocked(r, m.lost.Load())
-		r.st.mu.Unlock()
-		m.noteDropped(r.st.buf, gone)
-	}
-	m.queue.WakeAll()
-	return true
+// A Description is what an access comes to on one memory.
+type Description struct {
+	Buffer        ID
+	Bytes         region.Shape
+	Reads, Writes bool
+
+	// Need is the part of a device's budget that a replica for it takes: nothing on the
+	// host or in a held range.
+	Need int64
+	// Resident is how many of its bytes are in the memory, or will be once the
+	// copies and writes under way have ended.
+	Resident int64
 }
 
-// noteDropped keeps the first loss for Detach to report.
-func (m *Memory) noteDropped(b *buffer, e *LostError) {
-	if e != nil && !b.purgeable {
-		m.dropped.CompareAndSwap(nil, e)
-	}
+// Describe checks a as an acquire on m would, and describes it. It has no effect
+// and calls no driver, so a scheduler can use it to place work.
+func (m *Memory) Describe(a Access) (Description, error) {
+	d, err := m.core().Describe(a.core())
+	return Description{ID(d.Buffer), d.Bytes, d.Reads, d.Writes, d.Need, d.Resident}, err
 }
-
-func (m *Memory) aligned(n int64) int64 { return (n + m.info.Align - 1) &^ (m.info.Align - 1) }

@@ -32,7 +32,7 @@ type Command struct {
 // After an error nothing was launched, and contents are as before. If the event fails,
 // written ranges are as [Lease.ReleaseAfter] leaves them.
 func (m *Memory) Run(ctx context.Context, c Command) (device.Event, error) {
-	if err := m.check(ctx); err != nil {
+	if err := m.core().Check(ctx); err != nil {
 		return nil, err
 	}
 	dev := m.Device()

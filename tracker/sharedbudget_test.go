@@ -5,19 +5,21 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/engine/room"
+
 	"github.com/residency/residency/device/sim"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
-// A purse is a hook.SharedBudget that a test plays the other processes of.
+// A purse is a room.SharedBudget that a test plays the other processes of.
 type purse struct {
-	hook.Member
+	room.Member
 	free, wanted, pressed atomic.Int64
 	ended                 atomic.Bool
 }
 
-func (p *purse) Begin(t hook.Member) { p.Member = t }
+func (p *purse) Begin(t room.Member) { p.Member = t }
 func (p *purse) Total() int64        { return mib }
 func (p *purse) Name() string        { return "purse" }
 func (p *purse) Lack(n int64)        { p.pressed.Add(n) }
@@ -35,7 +37,7 @@ func (p *purse) Take(n int64) bool {
 func memberWorld(t *testing.T, free int64) (*world, *purse) {
 	p := new(purse)
 	p.free.Store(free)
-	return simWorldOf(t, 1, sim.Config{}, hook.WithBudget[tracker.MemoryOption](p)), p
+	return simWorldOf(t, 1, sim.Config{}, tracker.MemoryOption(engine.WithBudget(p))), p
 }
 
 func TestMemberStaysWithinItsShare(t *testing.T) {

@@ -1,11 +1,10 @@
 package tracker
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
-	"github.com/residency/residency/tracker/internal/ledger"
+	"github.com/residency/residency/internal/engine/fault"
+	"github.com/residency/residency/internal/engine/ledger"
 )
 
 // Counts are running totals. They never fall.
@@ -54,18 +53,18 @@ func (s *Stats) addStalls(a *ledger.Account) {
 	s.PrefetchesWasted += a.Get(ledger.PrefetchesWasted)
 }
 
-// Usage says where a memory's budget is, in bytes. The parts add up to Budget.
-type Usage struct {
-	Budget  int64
-	Leased  int64 // whole replicas that have a lease, or a command still running
-	Held    int64 // held and adopted ranges
-	Locked  int64 // blocks from Alloc, and pinned buffers that the driver mirrors
-	Staging int64 // staging that the driver mirrors
-	Idle    int64 // replicas that can be evicted
-	Cached  int64 // freed, and kept for reuse
-	Others  int64 // of a shared budget, what this process has not taken
-	Free    int64
-}
+// Usage says where a memory's budget is, in bytes. The parts add up to Budget. Its fields are:
+//
+//	Budget  int64
+//	Leased  int64 // whole replicas that have a lease, or a command still running
+//	Held    int64 // held and adopted ranges
+//	Locked  int64 // blocks from Alloc, and pinned buffers that the driver mirrors
+//	Staging int64 // staging that the driver mirrors
+//	Idle    int64 // replicas that can be evicted
+//	Cached  int64 // freed, and kept for reuse
+//	Others  int64 // of a shared budget, what this process has not taken
+//	Free    int64
+type Usage = fault.Usage
 
 // Stats is a snapshot of one memory. Its figures are read one after another, so
 // they agree exactly only when nothing is going on.
@@ -97,25 +96,11 @@ func (m *Memory) Stats() (s Stats) {
 	if m == nil {
 		return s
 	}
-	m.mu.Lock()
-	m.collectLocked()
-	for _, c := range m.ledger.All {
-		s.add(c)
-		s.addStalls(c)
+	for _, account := range m.core().Accounts {
+		s.add(account)
+		s.addStalls(account)
 	}
-	m.mu.Unlock()
-	switch {
-	case m.t == nil:
-	case m.isDisk():
-		s.Usage = m.t.spillUsage()
-	default:
-		s.Usage = m.usage(nil)
-		p := m.pool.Stats()
-		s.Stranded, s.Peak = min(p.Stranded, s.Cached), p.Peak
-	}
-	if m.member != nil {
-		_, s.Peak = m.member.split()
-	}
+	s.Usage, s.Stranded, s.Peak = m.core().Usage()
 	return s
 }
 
@@ -132,63 +117,14 @@ func (m *Memory) LabelStats() map[string]LabelStats {
 	if m == nil {
 		return nil
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.collectLocked()
 	all := map[string]LabelStats{}
-	for label, c := range m.ledger.All {
+	for label, account := range m.core().Accounts {
 		var s LabelStats
-		s.Bytes, s.Peak = c.Bytes()
-		if s.add(c); s != (LabelStats{}) {
+		s.Bytes, s.Peak = account.Bytes()
+		s.add(account)
+		if s != (LabelStats{}) {
 			all[label] = s
 		}
 	}
 	return all
-}
-
-// usage returns where m's budget is. Unless inUse is nil, it also adds to it, by buffer
-// name, the bytes that cannot be evicted.
-func (m *Memory) usage(inUse map[string]int64) Usage {
-	p := m.pool.Stats()
-	u := Usage{
-		Budget: p.Budget, Held: m.held.Load(), Staging: m.link.Reserved(),
-		Cached: p.Cached, Free: max(0, p.Budget-p.Allocated),
-	}
-	u.Locked = max(0, p.Fixed+m.reserved.Load()-u.Held)
-	if m.isHost() {
-		u.Staging = m.staging.Load()
-		u.Locked = max(0, u.Locked-u.Staging)
-	}
-	u.Others, _ = m.member.split()
-	for _, r := range m.allReplicas() {
-		r.st.mu.Lock()
-		busy := r.leasedLocked() || r.pending != nil
-		switch {
-		case r.holds != nil:
-		case busy:
-			u.Leased += r.cost()
-		default:
-			u.Idle += r.cost()
-		}
-		if inUse != nil && (busy || r.holds != nil) {
-			inUse[r.st.buf.name()] += r.cost()
-		}
-		r.st.mu.Unlock()
-	}
-	return u
-}
-
-// outOfMemory explains why asked bytes do not fit. The caller holds no lock.
-func (m *Memory) outOfMemory(asked int64, driver error) *OutOfMemoryError {
-	const maxHolders = 5
-	inUse := map[string]int64{}
-	e := &OutOfMemoryError{Device: m.name, Asked: asked, MaxAlloc: m.info.MaxAlloc, Usage: m.usage(inUse), Err: driver}
-	for label, bytes := range inUse {
-		e.Holders = append(e.Holders, Holder{label, bytes})
-	}
-	slices.SortFunc(e.Holders, func(a, b Holder) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Label, b.Label))
-	})
-	e.Holders = slices.Clone(e.Holders[:min(len(e.Holders), maxHolders)])
-	return e
 }

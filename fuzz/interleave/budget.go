@@ -3,18 +3,20 @@ package main
 import (
 	"context"
 
-	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/engine"
+	"github.com/residency/residency/internal/engine/room"
+
 	"github.com/residency/residency/internal/sched"
 	"github.com/residency/residency/tracker"
 )
 
 // A sharedBudget starts with nothing free, and wakes only for a Want that stands.
 type sharedBudget struct {
-	member     hook.Member
+	member     room.Member
 	free, want int64
 }
 
-func (q *sharedBudget) Begin(t hook.Member) { q.member = t }
+func (q *sharedBudget) Begin(t room.Member) { q.member = t }
 func (*sharedBudget) Total() int64          { return roomy }
 func (*sharedBudget) Name() string          { return "budget" }
 func (*sharedBudget) Lack(int64)            {}
@@ -41,7 +43,7 @@ func (q *sharedBudget) wake() {
 func overtakenWant(w *world) []func() {
 	q := new(sharedBudget)
 	must(w.gpu.Detach(forever))
-	w.attach(hook.WithBudget[tracker.MemoryOption](q), tracker.NoCache())
+	w.attach(tracker.MemoryOption(engine.WithBudget(q)), tracker.NoCache())
 	held := w.acquire(forever, read(w.host, 0, half))
 	ctx, cancel := context.WithCancel(forever)
 	w.excused = context.Canceled

@@ -40,7 +40,7 @@ func goTool(t *testing.T, verb string, args ...string) []byte {
 	return out
 }
 
-// sources returns the files to instrument: all under tracker. A Signal takes its owner's mutex, so its
+// sources returns the files to instrument: tracker and all of the engine. A Signal takes its owner's mutex, so its
 // package and all that use it go together.
 func sources(t *testing.T) (files []string) {
 	const signal = module + "/internal/signal"
@@ -51,7 +51,7 @@ func sources(t *testing.T) (files []string) {
 			GoFiles, Imports []string
 		}
 		testdev.OK(t, d.Decode(&p))
-		if strings.HasPrefix(p.ImportPath+"/", module+"/tracker/") || p.ImportPath == signal || slices.Contains(p.Imports, signal) {
+		if strings.HasPrefix(p.ImportPath+"/", module+"/tracker/") || strings.HasPrefix(p.ImportPath+"/", module+"/internal/engine/") || p.ImportPath == signal || slices.Contains(p.Imports, signal) {
 			for _, name := range p.GoFiles {
 				files = append(files, filepath.Join(p.Dir, name))
 			}

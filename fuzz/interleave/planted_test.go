@@ -29,32 +29,32 @@ var bugs = []bug{
 	{
 		"linked grants look before they enter", "links",
 		"entered, linked := g.gate.Enter(",
-		"if BUG { if g.linkedLeased(r.Mode, own) { return false }; ok, _ := g.gate.Enter(r.Mode, 0); if ok { g.countAcquire() }; return ok }; entered, linked := g.gate.Enter(",
+		"if BUG { if g.linkedLeased(mode, own) { return false }; ok, _ := g.gate.Enter(mode, 0); if ok { g.countAcquire(); l.g, l.mode = g, mode }; return ok }; entered, linked := g.gate.Enter(",
 	},
 	{
 		"a hit misses a lease that shut it and ended", "abort",
-		"|| !g.gate.OpenFor(r.Mode))",
-		"|| !BUG && !g.gate.OpenFor(r.Mode))",
+		"|| !g.gate.OpenFor(mode))",
+		"|| !BUG && !g.gate.OpenFor(mode))",
 	},
 	{
 		"a hit that backs out tells nobody", "links",
-		"g.leave(r.Mode)",
-		"if BUG { g.gate.Leave(r.Mode) } else { g.leave(r.Mode) }",
+		"g.leave(mode)\n\t\treturn false",
+		"if BUG { g.gate.Leave(mode) } else { g.leave(mode) }\nreturn false",
 	},
 	{
 		"a set that backs out tells nobody", "set",
-		"out[j].Release()",
-		"if BUG { out[j].g.gate.Leave(out[j].mode) } else { out[j].Release() }",
+		"l.g.leave(l.mode)",
+		"if BUG { l.g.gate.Leave(l.mode) } else { l.g.leave(l.mode) }",
 	},
 	{
 		"an eviction trusts a look at open grants", "room",
-		"for r.shutLocked() {",
-		"for !BUG && r.shutLocked() {",
+		"if r.shutLocked() {",
+		"if !BUG && r.shutLocked() {",
 	},
 	{
 		"a request for room does not look again after it shuts", "room",
-		"return inUse() //",
-		"return BUG || inUse() //",
+		"v.Standing = c.Item.Await()",
+		"if now := c.Item.Await(); !BUG { v.Standing = now }",
 	},
 	{
 		"a release looks for waiters before it leaves", "waiter",
@@ -63,13 +63,13 @@ var bugs = []bug{
 	},
 	{
 		"a waiter that gives up wakes nobody", "cancel",
-		"st.changes.Fire(&q.waiter)",
-		"if !BUG { st.changes.Fire(&q.waiter) }",
+		"st.changes.Fire(&q.Asker.Waiter)",
+		"if !BUG { st.changes.Fire(&q.Asker.Waiter) }",
 	},
 	{
 		"a pending write lets go before it shuts", "event",
-		"if !finished || u.writes() && u.ending != commit {",
-		"if BUG { g.gate.Leave(mode); mode = 0 }; if !finished || u.writes() && u.ending != commit {",
+		"if !finished || u.writes() && u.ending != Commit {",
+		"if BUG { u.g.gate.Leave(u.mode.mode()); if !finished { st.excludeLocked(u.g.shape, u.lockMode()); st.addPendingLocked(u); return st.choresLocked() }; u.g.gate.Add(u.mode.mode()) }; if !finished || u.writes() && u.ending != Commit {",
 	},
 	{
 		"a push on the counted stack overwrites another", "collect",
@@ -93,8 +93,8 @@ var bugs = []bug{
 	},
 	{
 		"a broken promise forgets that its heir has passed the block on", "broken",
-		"if heir.moves--; heir.phase != live {",
-		"if heir.moves--; !BUG && heir.phase != live {",
+		"if heir.phase != live {",
+		"if !BUG && heir.phase != live {",
 	},
 }
 

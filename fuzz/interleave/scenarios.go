@@ -32,7 +32,7 @@ var scenarios = []scenario{
 	{name: "links", budget: roomy, actors: links},
 	{name: "abort", budget: roomy, actors: abort},
 	{name: "set", budget: roomy, actors: setBacksOut},
-	{name: "room", budget: half, actors: room},
+	{name: "room", budget: half, actors: roomRace},
 	{name: "evict", budget: roomy, actors: evict},
 	{name: "waiter", budget: roomy, actors: waiter},
 	{name: "cancel", budget: roomy, actors: cancelledWaiter},
@@ -90,7 +90,7 @@ func setBacksOut(w *world) []func() {
 }
 
 // A release and a hit meet a request that needs the room of their dirty replica.
-func room(w *world) []func() {
+func roomRace(w *world) []func() {
 	a := read(w.gpu, 0, half)
 	w.warm(update(w.gpu, 0, half))
 	held := w.acquire(forever, a)

@@ -8,10 +8,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/residency/residency/internal/engine"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/residency/residency/inspect/internal/display"
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
 )
 
@@ -98,7 +99,7 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	host, disk := c.tracker.Host(), c.tracker.Disk()
 	for _, m := range append([]*tracker.Memory{host, disk}, c.tracker.Memories()...) {
-		id, stats := hook.Identify(m), m.Stats()
+		id, stats := (*engine.Memory)(m).ID(), m.Stats()
 		out := sink{ch, []string{display.Text(id.Name), strconv.FormatUint(id.Serial, 10)}, onDevice}
 		switch {
 		case m == disk && stats == tracker.Stats{}:

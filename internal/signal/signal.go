@@ -18,7 +18,8 @@ func (s *Signal) Fire() {
 	}
 }
 
-// Wait unlocks mu until s fires or ctx ends, and locks it again.
+// Wait unlocks mu until s fires or ctx ends, and locks it again. Only the function that locked mu
+// may call it, or its callers would count on facts that have changed.
 func (s *Signal) Wait(ctx context.Context, mu *sync.Mutex) error {
 	if s.ch == nil {
 		s.ch = make(chan struct{})
@@ -49,6 +50,11 @@ func (s *Set) Fired(subject any) chan struct{} {
 	return s.chans[subject]
 }
 
+// Wait is temporary.
+func (s *Set) Wait(ctx context.Context, mu *sync.Mutex, subject any) error {
+	return (&Signal{s.Fired(subject)}).Wait(ctx, mu)
+}
+
 // Fire wakes those who wait for subject. With no waiter at all, it costs one comparison.
 func (s *Set) Fire(subject any) {
 	if s.chans == nil {
@@ -60,9 +66,4 @@ func (s *Set) Fire(subject any) {
 			s.chans = nil
 		}
 	}
-}
-
-// Wait unlocks mu until subject fires or ctx ends, and locks it again.
-func (s *Set) Wait(ctx context.Context, mu *sync.Mutex, subject any) error {
-	return (&Signal{s.Fired(subject)}).Wait(ctx, mu)
 }

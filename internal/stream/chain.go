@@ -23,7 +23,7 @@ type chain struct {
 	refusal error // of the next after those
 }
 
-// LaunchChain implements hook.ChainQueue. Importing that would make a cycle in the tests of disk.
+// LaunchChain implements the chainQueue of package task, which describes it.
 func (q *queue) LaunchChain(events []device.Event, launches []device.Launch) ([]device.Event, error) {
 	k, err := q.checkLaunch(&launches[0])
 	if _, ok := q.native.(ChainQueue); err != nil || !ok || k.native != nil {

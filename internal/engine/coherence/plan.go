@@ -1,0 +1,138 @@
+package coherence
+
+import (
+	"cmp"
+
+	"github.com/residency/residency/internal/box"
+	"github.com/residency/residency/internal/engine/copier"
+	"github.com/residency/residency/internal/transfer"
+	"github.com/residency/residency/region"
+)
+
+// Planning reads a buffer's state and changes nothing: a need goes in, and copies come out.
+
+// A copyOp is one box from one replica to another.
+type copyOp struct {
+	copier.Copy          // filled in as its move starts; Done belongs to the goroutine that issues it
+	src, dst    *Replica // src is nil for a fill with zeros
+	box         box.Box
+}
+
+// relayed reports whether c has no direct path, and so goes through the host.
+func (c *copyOp) relayed() bool {
+	return c.src != nil && c.src.memory.IsDevice() && c.dst.memory.IsDevice() && distance(c.src.memory, c.dst.memory) >= throughHost
+}
+
+// planCopiesLocked appends the copies that meet n.
+func (st *State) planCopiesLocked(ops []copyOp, n *Need) ([]copyOp, error) {
+	first, lost := len(ops), false
+	near := cmp.Or(n.leaving, n.dst.memory)
+	st.valid.EachMissing(n.shape, n.dst, func(b box.Box, c validSet) bool {
+		if c.Loss() != nil {
+			lost = n.saves == noSaving && !n.skipLost
+			return !lost
+		}
+		if n.saves != noSaving && !n.picks(c) || n.wanted != nil && !n.wanted(c) {
+			return true
+		}
+		src := n.from
+		if src == nil {
+			src = nearest(c, near)
+		}
+		if last := len(ops) - 1; last < first || ops[last].src != src || !ops[last].box.Append(b) {
+			ops = append(ops, copyOp{Copy: copier.Copy{Turn: n.turn}, src: src, dst: n.dst, box: b})
+		}
+		return true
+	})
+	if lost {
+		return ops[:first], st.lossInLocked(n.shape, false)
+	}
+	return ops, nil
+}
+
+// How far a source is from a destination.
+const (
+	sameDevice = iota
+	peerDevice
+	overLink // one end is the host
+	overDisk // from the disk, or to it from a device
+	throughHost
+	lastResort // its device is lost or being detached
+)
+
+func distance(src, dst *Memory) int {
+	switch {
+	case src == dst:
+		return sameDevice
+	case !src.lasts():
+		return lastResort
+	case src.IsDisk() || dst.IsDisk() && src.IsDevice():
+		return overDisk
+	case src.IsHost() || dst.IsHost():
+		return overLink
+	case dst.reaches(src):
+		return peerDevice
+	}
+	return throughHost
+}
+
+func (m *Memory) reaches(src *Memory) bool {
+	_, ok := m.Peers.Load(src.Serial)
+	return ok
+}
+
+// nearest returns the best source for dst, or nil if it can be filled with zeros. Of two
+// that are as near it takes the one with more bytes, which makes for fewer copies.
+func nearest(c validSet, dst *Memory) (best *Replica) {
+	if c.Zero() {
+		return nil
+	}
+	for r := range c.All {
+		if best == nil {
+			best = r
+		} else if d, o := distance(r.memory, dst), distance(best.memory, dst); d < o || d == o && r.totals.Valid > best.totals.Valid {
+			best = r
+		}
+	}
+	return best
+}
+
+// appendRectsLocked appends c, cut where its rows are not evenly spaced in one of its
+// replicas, or where it exceeds limit bytes.
+func appendRectsLocked(ops []copyOp, c copyOp, limit int64) []copyOp {
+	if size := c.box.Size(); size > limit || !c.src.evenLocked(c.box) || !c.dst.evenLocked(c.box) {
+		low, high, at := c, c, limit
+		if size <= limit {
+			at = size / 2
+		}
+		low.box, high.box = c.box.Cut(at)
+		return appendRectsLocked(appendRectsLocked(ops, low, limit), high, limit)
+	}
+	return append(ops, c)
+}
+
+// evenLocked reports whether the rows of b are evenly spaced in r, which may be nil.
+func (r *Replica) evenLocked(b box.Box) bool {
+	return r == nil || b.Rows <= 2 || r.shape.IsContiguous() || box.Affine(r.shape, b.Lo, region.Dim{Count: b.Rows, Stride: b.Pitch})
+}
+
+// locateLocked tells the copier where c's ends are.
+func (c *copyOp) locateLocked() {
+	b := c.box
+	at := func(r *Replica) (offset, pitch int64) {
+		offset = r.offsetOfLocked(b.Lo)
+		if b.Rows > 1 {
+			pitch = r.offsetOfLocked(b.Lo+b.Pitch) - offset
+		}
+		return offset, pitch
+	}
+	c.To, c.Rect = c.dst, transfer.Rect{Width: b.Width, Rows: b.Rows}
+	c.Rect.Dst, c.Rect.DstPitch = at(c.dst)
+	c.Rect.Src, c.Rect.SrcPitch = c.Rect.Dst, c.Rect.DstPitch
+	if c.src != nil {
+		c.From = c.src
+		c.Rect.Src, c.Rect.SrcPitch = at(c.src)
+		pinned := c.dst.st.pinned
+		c.Pinned = len(pinned) > 0 && (pinned[c.src.memory] != nil || pinned[c.dst.memory] != nil)
+	}
+}

@@ -1,0 +1,212 @@
+package coherence
+
+import (
+	"fmt"
+
+	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/alloc"
+	"github.com/residency/residency/internal/disk"
+	"github.com/residency/residency/internal/engine/copier"
+	"github.com/residency/residency/internal/engine/event"
+	"github.com/residency/residency/internal/engine/ledger"
+	"github.com/residency/residency/internal/engine/room"
+	"github.com/residency/residency/internal/engine/validity"
+	"github.com/residency/residency/internal/hostmem"
+	"github.com/residency/residency/region"
+)
+
+// A Replica is the place of some bytes of a buffer in one memory. It keeps them in
+// ascending order with no gaps. The buffer's home is one too. It has a place for every
+// byte, so it can always take a write-back.
+type Replica struct {
+	// Immutable.
+	st       *State
+	memory   *Memory
+	count    *ledger.Account
+	*storage // nil for the home
+
+	// Guarded by st.mu. shape can change while the replica is live. Bytes move only in a slide.
+	shape    region.Shape
+	grants   []*Grant
+	pending  *leaseList
+	totals   validity.Totals
+	refs     int32 // requests that are about to lease it, and needs that are about to copy to it
+	moves    int32 // copies from or to it, and a promise that is under way
+	phase    phase
+	promised bool  // its block may still have a victim's bytes; see Promise
+	awaited  bool  // a demand for room waits for its leases to end
+	exact    bool  // its block keeps nothing else from the driver, and is not rounded up
+	lasting  bool  // its block lies where a held replica may
+	covered  uint8 // unless zero, it is in st.covered, and may be tried so many more times
+}
+
+// A storage is the memory of a replica that is no home.
+type storage struct {
+	serial uint64     // immutable
+	mem    device.Mem // immutable once the replica is live
+	slot   room.Slot
+
+	// Guarded by st.mu.
+	start int64 // of the first byte, in mem; until there is a block, in that
+	holds *holdCounts
+}
+
+// A phase is a stage in the life of a replica. It goes down this list, except that a failed
+// eviction, and a slide, lead from evicting back to live.
+type phase uint8
+
+const (
+	planned  phase = iota // a request is allocating it; others that choose it wait
+	live                  // it serves leases, and unless it is awaited also hits
+	evicting              // it gives no new lease, but its bytes are still valid
+	gone                  // it is freed, or its plan was dropped
+)
+
+// newReplicaLocked plans a replica, which starts pad bytes into its block.
+func (st *State) newReplicaLocked(m *Memory, s region.Shape, pad int64) *Replica {
+	both := new(struct {
+		r        Replica
+		storage  storage
+		oneGrant [1]*Grant
+	})
+	r := &both.r
+	r.st, r.memory, r.count, r.storage, r.shape = st, m, m.Ledger.Of(st.buf.Label), &both.storage, s
+	r.serial, r.start, r.grants = st.nextSerialLocked(), pad, both.oneGrant[:0]
+	return r
+}
+
+// installLocked makes a planned replica live in block.
+func (r *Replica) installLocked(block alloc.Block) {
+	r.mem, r.start = block.Mem(), block.Offset()+r.start
+	r.exact, r.lasting = block.Exact(), block.Snug()
+	r.memory.Room.Add(r, block)
+	r.setPhaseLocked(live)
+}
+
+// State returns the state of r's buffer.
+func (r *Replica) State() *State { return r.st }
+
+// Memory returns where r is.
+func (r *Replica) Memory() *Memory { return r.memory }
+
+// Place implements box.Item.
+func (r *Replica) Place() (region.Shape, uint64) { return r.shape, r.serial }
+
+// Totals implements validity.Replica.
+func (r *Replica) Totals() *validity.Totals { return &r.totals }
+
+// CountStall implements event.Meter.
+func (r *Replica) CountStall(s event.Stall) { r.memory.CountStall(r.st.buf, s) }
+
+// Endpoint implements copier.Place.
+func (r *Replica) Endpoint() *copier.Endpoint { return &r.memory.Endpoint }
+
+// Owner implements copier.Place.
+func (r *Replica) Owner() fmt.Stringer { return r.st.buf }
+
+// Account implements copier.Place and room.Replica.
+func (r *Replica) Account() *ledger.Account { return r.count }
+
+// File implements copier.Place.
+func (r *Replica) File() disk.Store { return r.st.store }
+
+// Mem implements copier.Place.
+func (r *Replica) Mem() device.Mem {
+	if r.storage == nil {
+		return nil
+	}
+	return r.mem
+}
+
+// HostBytes implements copier.Place. It returns the host memory in which r's offsets count.
+func (r *Replica) HostBytes() []byte {
+	if r.storage == nil {
+		return r.st.buf.Bytes()
+	}
+	return hostmem.Bytes(r.mem)
+}
+
+func (r *Replica) block() alloc.Block { return r.slot.Block() }
+
+// size returns the bytes of its block that r needs.
+func (r *Replica) size() int64 { return r.start - r.block().Offset() + r.shape.Size() }
+
+// cost returns what r is charged to the budget.
+func (r *Replica) cost() int64 {
+	if r.holds != nil && r.holds.adoption != nil {
+		return r.holds.adoption.Cost
+	}
+	return r.block().Cost()
+}
+
+// offsetOfLocked returns where a byte of the buffer is in r.mem, or in the home.
+func (r *Replica) offsetOfLocked(off int64) int64 {
+	if r.storage == nil {
+		return off
+	}
+	return r.start + r.shape.Rank(off)
+}
+
+// servesHitsLocked reports whether r's grants may be open.
+func (r *Replica) servesHitsLocked() bool {
+	m := r.memory
+	if r.awaited && !m.Room.HasWaiters() {
+		r.setAwaitedLocked(false)
+	}
+	return r.phase == live && !r.awaited && !m.Life.Ending() && !m.Domain.Life.Ending() && m.lost.Load() == nil
+}
+
+func (r *Replica) setAwaitedLocked(awaited bool) {
+	switch {
+	case awaited && !r.awaited:
+		r.st.rareLocked().awaited++
+	case !awaited && r.awaited:
+		r.st.awaited--
+	}
+	r.awaited = awaited
+}
+
+// leasedLocked reports whether r has a lease, or is about to. Unless its grants are
+// shut, that can change at any moment.
+func (r *Replica) leasedLocked() bool {
+	for i := len(r.grants) - 1; i >= 0 && r.refs == 0; i-- { // the newest are the likeliest
+		if r.grants[i].leased() {
+			return true
+		}
+	}
+	return r.refs > 0
+}
+
+// idleLocked reports whether r is an ordinary replica that nothing uses.
+func (r *Replica) idleLocked() bool {
+	return r.phase == live && r.holds == nil && r.pending == nil && r.moves == 0 && !r.leasedLocked()
+}
+
+// shutLocked shuts r's grants, and reports whether it is leased.
+func (r *Replica) shutLocked() bool {
+	for _, g := range r.grants {
+		g.shut()
+	}
+	return r.leasedLocked()
+}
+
+// unrefLocked drops a ref, and wakes whoever waits for r to fall idle.
+func (r *Replica) unrefLocked() {
+	r.refs--
+	r.changedLocked(nil)
+}
+
+func (r *Replica) setPhaseLocked(p phase) {
+	r.phase = p
+	r.changedLocked(nil)
+}
+
+// changedLocked wakes whoever waits for r to change its phase or to fall idle, except
+// for self, which may be nil.
+func (r *Replica) changedLocked(self *room.Asker) {
+	assertLocked(&r.st.mu)
+	r.st.changes.Fire(r)
+	if r.awaited {
+		r.memory.Room.WakeFirst(self)
+	}
+}

@@ -1,0 +1,9 @@
+//go:build !selfcheck
+
+package coherence
+
+import "sync"
+
+func (*State) selfCheckLocked() {}
+
+func assertLocked(*sync.Mutex) {}

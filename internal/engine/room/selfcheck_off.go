@@ -1,0 +1,5 @@
+//go:build !selfcheck
+
+package room
+
+func (*Room) selfCheckLocked() {}
