@@ -82,6 +82,7 @@ func (r *Room) Free(rep Replica) {
 		r.FreeBlock(b)
 	}
 	r.freed.Add(1)
+	r.WakeFirst(nil) // it may be waiting to look for a lower priority again
 }
 
 // GiveUp takes a replica from the policy, and returns its block. The replica stays listed, so that

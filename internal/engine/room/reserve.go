@@ -196,12 +196,16 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		return nil, true, nil
 	}
 	s.run()
+	found := s.scan.Done()
+	if d.For == ForOthers { // which are glad of any part
+		found = len(s.taken) > 0
+	}
 	switch {
-	case d.Cold.Before != 0 && (!s.scan.Done() || s.priority > d.Cold.Priority):
+	case d.Cold.Before != 0 && (!found || s.priority > d.Cold.Priority):
 		return nil, false, nil
-	case s.scan.Done() && d.Reach == AnyVictim && r.mayHaveMissedALowerPriority(freed):
+	case found && d.Reach == AnyVictim && r.mayHaveMissedALowerPriority(freed):
 		return nil, r.freed.Load() != freed, nil
-	case s.scan.Done() || d.For == ForOthers && len(s.taken) > 0: // others are glad of any part
+	case found:
 		if shared {
 			r.share.reportLack(lack)
 		}
