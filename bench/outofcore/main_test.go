@@ -14,10 +14,10 @@ import (
 )
 
 // measures runs the program, whose rows check their own results, and counts the rows that it measured.
-func measures(t *testing.T, args string, want int) {
+func measures(t *testing.T, rows []row, args string, want int) {
 	t.Helper()
 	var out strings.Builder
-	err := run(t.Context(), strings.Fields("-runs 1 -deadline 10m "+args), allRows(), &out, os.Stderr)
+	err := run(t.Context(), strings.Fields("-runs 1 -deadline 10m "+args), rows, &out, os.Stderr)
 	t.Log("\n" + out.String())
 	td.OK(t, err)
 	if got := strings.Count(out.String(), "× the floor"); got != want || strings.Contains(out.String(), "NaN") {
@@ -27,19 +27,62 @@ func measures(t *testing.T, args string, want int) {
 
 var everyRow = flag.Bool("all", false, "let TestSim run every row")
 
+// simBounds are the most that each row may take on sim: its time against the floor, and its uploads
+// against the least. The rows of tasks vary by up to 4% with the order in which goroutines run.
+var simBounds = map[string]struct{ time, bytes float64 }{
+	"gemm4096/tasks/pinned":  {1.14, 1.13},
+	"gemm4096/tasks/plain":   {1.14, 1.13},
+	"gemm4096/leases/pinned": {1.54, 1.50},
+	"gemm2048/tasks/pinned":  {1.06, 1.04},
+	"gemm2048/tasks/plain":   {1.06, 1.04},
+	"layers/leases/pinned":   {1.08, 1.08},
+	"layers/leases/plain":    {1.08, 1.08},
+	"layers/prefetch/pinned": {1.10, 1.10},
+	"layers/prefetch/plain":  {1.10, 1.10},
+	"layers/tasks/pinned":    {1.12, 1.11},
+	"layers/tasks/plain":     {1.12, 1.11},
+	"stream/leases/plain":    {1.01, 1},
+	"tiny/tasks/ring":        {1.01, 0},
+	"tiny/tasks/fresh":       {1.01, 0},
+}
+
+// bounded returns a row that also checks its result against simBounds.
+func bounded(t *testing.T, plain row) row {
+	return row{plain.name, func(r *rig) result {
+		res := plain.run(r)
+		if len(res.runs) == 0 {
+			return res
+		}
+		most, m := simBounds[plain.name], res.median()
+		if got := ratio(m.took, res.floor.time()); got > most.time {
+			t.Errorf("%s took %.3f times the floor, want at most %v", plain.name, got, most.time)
+		}
+		if up, least := m.after.Uploaded-m.before.Uploaded, res.floor.up.least; float64(up) > most.bytes*float64(least) {
+			t.Errorf("%s uploaded %d bytes, want at most %v times %d", plain.name, up, most.bytes, least)
+		}
+		return res
+	}}
+}
+
 // With -v this shows how well the library overlaps its work, in exact simulated time.
 func TestSim(t *testing.T) {
 	only, want := "4096/.*/pinned|layers/.*/plain|stream|tiny", 8
 	if *everyRow {
 		only, want = ".", len(allRows())-1 // cuBLASXt needs CUDA
 	}
-	synctest.Test(t, func(t *testing.T) { measures(t, "-backend sim -scale 128 -only "+only, want) })
+	synctest.Test(t, func(t *testing.T) {
+		rows := allRows()
+		for i := range rows {
+			rows[i] = bounded(t, rows[i])
+		}
+		measures(t, rows, "-backend sim -scale 128 -only "+only, want)
+	})
 }
 
 func TestOpenCL(t *testing.T) {
 	td.OpenCL(t, 1)
 	dir := t.TempDir()
-	measures(t, "-backend opencl -scale 64 -only 2048/tasks/plain|leases/p|ring -profile "+dir, 5)
+	measures(t, allRows(), "-backend opencl -scale 64 -only 2048/tasks/plain|leases/p|ring -profile "+dir, 5)
 	if profile := td.Must(os.Stat(filepath.Join(dir, "tiny-tasks-ring.pprof")))(t); profile.Size() == 0 {
 		t.Error("the profile is empty")
 	}
@@ -47,7 +90,7 @@ func TestOpenCL(t *testing.T) {
 
 func TestCUDAStandIn(t *testing.T) {
 	if td.OnStandIns(t) {
-		measures(t, "-scale 128 -only 4096/tasks/pinned|xt/pinned|layers/tasks/pinned|stream|ring", 5)
+		measures(t, allRows(), "-scale 128 -only 4096/tasks/pinned|xt/pinned|layers/tasks/pinned|stream|ring", 5)
 	}
 }
 
