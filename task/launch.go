@@ -185,7 +185,6 @@ func (r *runner) launch(n *node, leases tracker.Leases, err error) {
 			r.flight.nameLeases(leases)
 		}
 		err = r.enqueueFlight(leases)
-		r.prefetch()
 	}
 	if r.result = err; err != nil {
 		leases.Cancel()
@@ -197,7 +196,7 @@ func (r *runner) launch(n *node, leases tracker.Leases, err error) {
 }
 
 // startFlight marks n as running, unless it was cancelled or yields. It adds to the flight the
-// tasks that can share n's leases, and plans what to prefetch while they run.
+// tasks that can share n's leases.
 func (r *runner) startFlight(n *node, leases tracker.Leases) error {
 	shares := len(r.series.nodes) == 0 && r.shareable(n, leases)
 	rt := r.worker.rt
@@ -221,7 +220,6 @@ func (r *runner) startFlight(n *node, leases tracker.Leases) error {
 		n = r.startSeriesLocked(at)
 	}
 	n.leaveUpcomingLocked(true)
-	r.planPrefetchLocked(n)
 	return nil
 }
 

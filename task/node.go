@@ -92,7 +92,6 @@ type nodeWork struct {
 	seriesWalk uint64                       // the last walk that gathered a series with a predecessor of it
 	inSeries   int                          // its edges from that series
 	partnerErr error                        // of a combiner: the failure of the kernel
-	prefetched bool                         // a runner has planned to prefetch its inputs
 }
 
 // A phase is who has a node.

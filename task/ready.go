@@ -14,13 +14,6 @@ const (
 	windowFlights = 64
 	windowTasks   = 1024
 	windowShare   = 64 // of the room, for a task that may have to evict
-
-	// Tasks whose bytes are resident would fill that share and leave the link idle. So it is
-	// larger while the flights fetch less than a PCIe 5 link carries in two milliseconds. That
-	// bound shrinks with the room, or a small device would keep the larger share with its link busy.
-	hungryShare      = 12
-	hungryBelow      = 96 << 20
-	hungryBelowShare = 32 // of the room, if that is less
 )
 
 // makeReadyLocked queues n for w's runners. See Runtime.advanceLocked for self.
@@ -130,11 +123,7 @@ func (w *worker) admitsLocked(n *node) bool {
 // mayEvictForLocked is false if n needs room while the launched tasks keep much of it.
 // Eviction would have to pass over their bytes, which are often the best to evict.
 func (w *worker) mayEvictForLocked(n *node) bool {
-	share := int64(windowShare)
-	if w.fetching < min(hungryBelow, n.room/hungryBelowShare) {
-		share = hungryShare
-	}
-	if w.flights < w.leastFlights() || w.loads[activeStage].need+n.need <= n.room/share {
+	if w.flights < w.leastFlights() || w.loads[activeStage].need+n.need <= n.room/windowShare {
 		return true
 	}
 	return !n.hasPrivate && (!w.hintingLocked() || n.missingOn(w) == 0)

@@ -36,7 +36,6 @@ type runner struct {
 	seriesPause int64 // set if the series could not be launched
 	launches    []device.Launch
 	args        []device.Arg // of those
-	prefetches  []prefetch   // to start once the flight is launched
 }
 
 // serve starts the worker's ready tasks until the runtime is closed.
