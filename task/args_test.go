@@ -73,8 +73,7 @@ func TestEmptyRangesAndViewsWorkInEveryCall(t *testing.T) {
 			testdev.Must(w.rt.Prefetch(w.ctx, 1, a))(t)
 		}
 		for _, a := range []task.Arg{task.In([]uint32(nil)), task.Out(out[:0]), task.SliceOf(task.InOut, []point{})} {
-			_, err := w.rt.Submit(w.ctx, kernel("ignore", 1, a, task.Value(int64(0)), task.Value(int64(0)), task.Out(out)))
-			testdev.Is(t, "an empty plain slice", err, task.ErrInvalid)
+			run(a, task.Value(int64(0)), task.Value(int64(0)))
 		}
 		equal(w, contents(w, x), ramp[uint32](32, 1))
 	})

@@ -158,8 +158,6 @@ func (t *Task) checkArgs(hasCode bool) error {
 			return errorf(tracker.ErrType, "argument %d: %s has pointers or no size", i, a.host)
 		case a.kind != dataArg && !hasCode:
 			return errorf(ErrNoKernel, "argument %d needs a kernel", i)
-		case a.kind >= inArg && a.kind <= inOutArg && len(a.host) == 0:
-			return errorf(ErrInvalid, "argument %d is an empty slice", i)
 		case (a.kind == localArg || a.kind == scratchArg) && a.n <= 0:
 			return errorf(ErrInvalid, "argument %d has no size", i)
 		case a.kind == localArg && t.Host != nil:

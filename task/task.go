@@ -67,7 +67,7 @@ const (
 	localArg
 	strideArg
 	originArg
-	emptyArg   // scratch of no bytes
+	emptyArg   // a plain slice or scratch of no bytes
 	badTypeArg // Submit refuses it
 )
 
@@ -91,7 +91,7 @@ func Last(a tracker.Access) Arg { return Arg{kind: dataArg, access: a, last: tru
 // In passes a copy of xs that lasts for this task only. The slice must not be part
 // of a buffer, nor change before the task ends, except through other tasks: those
 // whose slices overlap are ordered as for Data. Its copy has the label "task slice".
-// Submit refuses an empty slice.
+// An empty slice is a null pointer.
 func In[T device.Number](xs []T) Arg { return plain(inArg, xs) }
 
 // Out is like In, but the kernel gets zeros, and what it leaves is copied to xs
@@ -115,6 +115,9 @@ func SliceOf[T any](pass func([]byte) Arg, xs []T) Arg {
 }
 
 func plain[T device.Number](kind argKind, xs []T) Arg {
+	if len(xs) == 0 {
+		return Arg{kind: emptyArg}
+	}
 	return Arg{kind: kind, host: bytesOf(xs)}
 }
 
