@@ -180,9 +180,7 @@ func (rt *Runtime) removeLocked(n *node, at instant) {
 		rt.endTaskLocked(n, at)
 	}
 	for i := range n.operands {
-		if op := &n.operands[i]; op.bytes != nil {
-			rt.byteSets.removeLocked(op)
-		}
+		rt.byteSets.Remove(&n.operands[i].use)
 	}
 	n.recycle()
 }

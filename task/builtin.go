@@ -50,7 +50,7 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 	}
 	return rt.submit(context.WithoutCancel(ctx), &Task{}, func(n *node) {
 		n.call, n.hasLast, n.args = unregister, true, append(n.args, all)
-		n.operands = append(n.operands, operand{node: n, buffer: tracker.ID(id), shape: bytes, writes: true, noLease: true})
+		n.operands = append(n.operands, operand{use: use{Task: n}, buffer: id, shape: bytes, writes: true, noLease: true})
 	})
 }
 
@@ -94,7 +94,7 @@ func (rt *Runtime) chooseSideOfCopyLocked(n *node) {
 	}
 	const src = 1
 	onDevice := func(o placement) bool { return n.resident[o.resident+src] > 0 }
-	producer := rt.byteSets.producerLocked(&n.operands[src])
+	producer := rt.producerLocked(&n.operands[src])
 	if last > 0 && (producer != nil && producer.worker.device != nil || producer == nil && slices.ContainsFunc(n.placements[:last], onDevice)) {
 		n.placements = n.placements[:last]
 		return
@@ -121,7 +121,7 @@ func enqueueCopy(q device.Queue, leases tracker.Leases, after []device.Event) (d
 func (r *runner) callElsewhere(n *node) {
 	r.handOff(func(r *runner) {
 		ctx := context.Background()
-		buffers := []uint64{uint64(n.operands[0].buffer)}
+		buffers := []uint64{n.operands[0].buffer}
 		done := r.worker.rt.holdUp(n, nil)
 		r.result = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() error { return n.call(ctx) })
 		done()

@@ -90,7 +90,7 @@ func (n *node) sharesLeasesWith(p *node) bool {
 		return false
 	}
 	for i := range n.operands {
-		if a, b := &n.operands[i], &p.operands[i]; a.bytes != b.bytes || a.reads != b.reads || a.writes != b.writes {
+		if a, b := &n.operands[i], &p.operands[i]; a.Set != b.Set || a.reads != b.reads || a.writes != b.writes {
 			return false
 		}
 	}

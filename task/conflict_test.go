@@ -8,7 +8,10 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
+	"github.com/residency/residency/task/internal/deps"
+	"github.com/residency/residency/task/internal/testshape"
 )
 
 // An idleGraph is a runtime with no runners, so a test decides when each task ends.
@@ -18,7 +21,7 @@ type idleGraph struct {
 }
 
 func newIdleGraph() idleGraph {
-	rt := new(Runtime)
+	rt := &Runtime{byteSets: deps.NewTable(edges{})}
 	rt.workers = []*worker{{rt: rt}}
 	rt.mu.Lock() // for good
 	return idleGraph{rt, rt.host()}
@@ -28,7 +31,7 @@ func newIdleGraph() idleGraph {
 func (g idleGraph) add(ops ...operand) *Handle {
 	n := &node{nodeCore: nodeCore{worker: g.w, launches: true, args: make([]Arg, 1)}}
 	for _, op := range ops {
-		op.node, op.buffer = n, plainSlices
+		op.Task, op.buffer = n, plainSlices
 		n.operands = append(n.operands, op)
 	}
 	h := &Handle{node: n}
@@ -45,52 +48,7 @@ func (g idleGraph) finish(i int) {
 	g.rt.landLocked(n, nil, 1, g.w)
 }
 
-func span(lo, hi int) region.Shape {
-	return region.Contiguous(region.Range{Lo: int64(lo), Hi: int64(hi)})
-}
-
-func strided(origin, width int, dims ...region.Dim) region.Shape {
-	s, err := region.Strided(int64(origin), int64(width), dims...)
-	if err != nil {
-		panic(err)
-	}
-	return s
-}
-
-func dim(count, stride int) region.Dim { return region.Dim{Count: int64(count), Stride: int64(stride)} }
-
-// randomShape returns one of the first few kinds of shape.
-func randomShape(r *rand.Rand, kinds int) region.Shape {
-	lo := r.IntN(200)
-	switch r.IntN(kinds) {
-	case 0:
-		return strided(lo, 1+r.IntN(15), dim(2+r.IntN(8), 16))
-	case 1:
-		return span(lo, lo+1+r.IntN(4))
-	case 2:
-		return span(lo/4, lo+1+r.IntN(100))
-	case 3:
-		return strided(lo, 1+r.IntN(8), dim(2, 16), dim(2+r.IntN(2), 48))
-	}
-	return strided(lo, 1+r.IntN(3), dim(1+r.IntN(4), 1+r.IntN(20)), dim(1+r.IntN(3), r.IntN(40)))
-}
-
-func TestFootprintsNeverContradictTheirShapes(t *testing.T) {
-	r := rand.New(rand.NewPCG(1, 2))
-	for i := range 200_000 {
-		a, b, q := randomShape(r, 1+i%5), randomShape(r, 1+i%5), randomShape(r, 5)
-		if i%2 == 0 {
-			b = a
-		}
-		f, fb, one := footprintOf(a), footprintOf(b), footprintOf(q)
-		f.add(&fb)
-		if f.allOverlap(&one) && (!a.Overlaps(q) || !b.Overlaps(q)) ||
-			!f.mayOverlap(&one) && (a.Overlaps(q) || b.Overlaps(q)) ||
-			!f.mayLieIn(&one) && (q.Covers(a) || q.Covers(b)) {
-			t.Fatalf("%v and %v against %v", a, b, q)
-		}
-	}
-}
+var span, strided, dim, randomShape = testshape.Span, testshape.Strided, testshape.Dim, testshape.Random
 
 // A modelTask has one operand, and lists by brute force what it has to do with others.
 type modelTask struct {
@@ -165,7 +123,7 @@ func TestJoinsOrderAndFailExactlyTheTasksThatEdgesWould(t *testing.T) {
 					g.rt.failLocked(m.handle.node, ErrCanceled)
 				}
 			case r.IntN(30) == 0:
-				g.rt.byteSets.dropIdleLocked()
+				g.rt.byteSets.DropIdle()
 			case g.w.free.Len() > 0:
 				g.finish(r.IntN(g.w.free.Len()))
 			}
@@ -178,14 +136,14 @@ func TestJoinsOrderAndFailExactlyTheTasksThatEdgesWould(t *testing.T) {
 }
 
 func (g idleGraph) checkNothingIsLeft(t *testing.T) {
-	sets := &g.rt.byteSets
-	for _, root := range sets.trees {
-		if *root.summaryLocked(writing) != noSummary || *root.summaryLocked(reading) != noSummary {
-			t.Fatal("a summary has tasks that have ended")
-		}
+	sets, last := &g.rt.byteSets, newJoin()
+	sets.FollowBuffer(last, plainSlices)
+	if last.predecessors > 0 || sets.Producer(plainSlices, hook.Whole) != nil {
+		t.Fatal("a summary has tasks that have ended")
 	}
-	if sets.dropIdleLocked(); len(sets.byKey)+len(sets.trees) > 0 {
-		t.Fatalf("%d byte sets are left", sets.total)
+	sets.DropIdle()
+	for range sets.All {
+		t.Fatal("a byte set is left")
 	}
 }
 
@@ -254,7 +212,7 @@ func TestALargeTaskNeedsRoomOnlyForOperandsThatOverlapNoEarlierOne(t *testing.T)
 	r, n := rand.New(rand.NewPCG(1, 2)), new(node)
 	var earlier earlierOperands
 	for range 1000 {
-		op := operand{node: n, shape: randomShape(r, 5).Shift(r.Int64N(40_000))}
+		op := operand{use: use{Task: n}, arg: len(n.operands), shape: randomShape(r, 5).Shift(r.Int64N(40_000))}
 		want := false
 		for _, o := range n.operands {
 			want = want || o.shape.Overlaps(op.shape)

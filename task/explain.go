@@ -90,7 +90,7 @@ func (rt *Runtime) causeLocked(n *node) (cause string, leases []string) {
 		if n.args[op.arg].last && n.phase >= started {
 			bytes, write = hook.Whole, true
 		}
-		if buffer, leases := hook.Open(rt.tracker).InTheWay(uint64(op.buffer), bytes, write); buffer != "" {
+		if buffer, leases := hook.Open(rt.tracker).InTheWay(op.buffer, bytes, write); buffer != "" {
 			return fmt.Sprintf("a lease of buffer %q", buffer), leases
 		}
 	}

@@ -34,7 +34,7 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	for i := range n.operands {
 		rt.findConflictsLocked(&n.operands[i])
 	}
-	if len(rt.turns) > 0 {
+	if !rt.turns.Empty() {
 		rt.followTurnsLocked(n)
 	}
 	if rt.unwritten.anyLocked() {
@@ -80,46 +80,37 @@ func (n *node) followLocked(p *node, passesFailure bool) {
 	}
 }
 
+// edges is how package deps adds to the graph. It is called under Runtime.mu.
+type edges struct{}
+
+func (edges) Follow(later, earlier *node, needsResult bool) { later.followLocked(earlier, needsResult) }
+
+func (edges) NewJoin() *use {
+	join := newJoin()
+	join.operands = append(join.operands, operand{use: use{Task: join}})
+	return &join.operands[0].use
+}
+
 // findConflictsLocked gives op its byte set, and makes its task follow those that op
 // conflicts with. A Last conflicts with every task on its buffer.
 func (rt *Runtime) findConflictsLocked(op *operand) {
-	rt.assertLocked()
-	n := op.node
+	n := op.Task
 	if n.args[op.arg].last {
-		for _, r := range [...]role{writing, reading} {
-			q := search{shape: hook.Whole, footprint: &wholeBuffer, role: r, follower: n}
-			q.followLocked(rt.byteSets.trees[op.buffer])
-		}
+		rt.byteSets.FollowBuffer(n, op.buffer)
 	}
 	if op.shape.Empty() {
 		if op.buffer != plainSlices {
-			op.bytes = rt.byteSets.addLocked(&operand{buffer: op.buffer, shape: hook.NoBytes}, len(rt.workers)+1)
+			rt.byteSets.Enter(&op.use, n.seq, op.buffer, hook.NoBytes)
 		}
 		return
 	}
-	own := rt.byteSets.addLocked(op, len(rt.workers)+1)
+	rt.byteSets.Enter(&op.use, n.seq, op.buffer, op.shape)
+	op.version = 0
 	// Only a task that just writes can do without the results of earlier writers.
-	q := search{shape: own.shape, footprint: &own.footprint, role: writing, follower: n, passesFailure: op.reads || n.onlyFetches()}
-	if q.followOwnLocked(own); own.writer != nil {
-		q.after = own.writer.seq // an older write is already ordered before that task
+	if producer := rt.byteSets.Follow(&op.use, op.writes, op.reads || n.onlyFetches()); producer != nil {
+		op.version = producer.Seq
+		n.misses = n.misses || producer.Task.worker != n.worker
 	}
-	var others *byteSet
-	if !own.aloneLocked() {
-		others = rt.byteSets.trees[op.buffer]
-		q.followLocked(others)
-	}
-	op.bytes, op.version = own, q.latest
-	n.misses = n.misses || q.elsewhere
-	if !op.writes {
-		return
-	}
-	if q.role, q.passesFailure = reading, false; others != nil {
-		q.followLocked(others)
-	} else {
-		q.followOwnLocked(own)
-	}
-	// The task's other operands are not in the tree yet, and one that stays there does no harm.
-	op.coversOthers = q.covers
 }
 
 // recordLocked enters op in its byte set, for later tasks to follow. It also tells the
@@ -127,34 +118,34 @@ func (rt *Runtime) findConflictsLocked(op *operand) {
 // late.
 func (rt *Runtime) recordLocked(op *operand) {
 	rt.assertLocked()
-	n, s := op.node, op.bytes
+	n, s := op.Task, op.Set
 	if s == nil {
 		return
 	}
-	switch {
-	case op.changesBytes():
-		if op.coversOthers {
-			root := rt.byteSets.trees[op.buffer]
-			root.forgetCoveredLocked(s, writing)
-			root.forgetCoveredLocked(s, reading)
-		}
-		s.forgetOperandsLocked()
-		s.writer = n
-	default:
-		s.addReaderLocked(op)
-	}
+	rt.byteSets.Record(&op.use, op.changesBytes())
 	if op.buffer == plainSlices || op.noLease || op.shape.Empty() {
 		return
 	}
-	if op.reads && !s.notPurgeable {
-		op.stopRetaining = hook.Open(rt.tracker).Retain(uint64(op.buffer), op.shape)
-		s.notPurgeable = op.stopRetaining == nil
+	if op.reads && !s.Notes.notPurgeable {
+		op.stopRetaining = hook.Open(rt.tracker).Retain(op.buffer, op.shape)
+		s.Notes.notPurgeable = op.stopRetaining == nil
 	}
 	if n.worker.device == nil {
 		return
+	}
+	if s.Notes.upcoming == nil {
+		s.Notes.upcoming = make([]upcoming, len(rt.workers)+1)
 	}
 	// A task that starts at once would only undo its own hint.
 	if op.joinUpcomingLocked(); op.prev == nil && rt.tasks > rt.config.Queues {
 		op.updateHintsLocked()
 	}
+}
+
+// producerLocked returns the latest unfinished task that writes a byte of op, or nil.
+func (rt *Runtime) producerLocked(op *operand) *node {
+	if u := rt.byteSets.Producer(op.buffer, op.shape); u != nil {
+		return u.Task
+	}
+	return nil
 }

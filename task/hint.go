@@ -11,10 +11,16 @@ type upcoming struct {
 	hint       int64 // the latest that the tracker was given
 }
 
+// setNotes is what the runtime keeps with each byte set. Runtime.mu guards it.
+type setNotes struct {
+	upcoming     []upcoming // by worker, and last for tasks that may yet go to any; nil until a device needs the set
+	notPurgeable bool       // its buffer is known not to be purgeable
+}
+
 // willFetchLocked reports whether a task in l will bring the bytes to its worker after
 // producer, which may be nil, has written them.
 func (l *upcoming) willFetchLocked(producer *node) bool {
-	return l.tail != nil && (producer == nil || l.tail.node.seq > producer.seq)
+	return l.tail != nil && (producer == nil || l.tail.Task.seq > producer.seq)
 }
 
 // fetchesSoonLocked reports whether another task in l is about to read what op does.
@@ -23,21 +29,20 @@ func (l *upcoming) fetchesSoonLocked(op *operand) bool {
 	if o == op {
 		o = o.next
 	}
-	return o != nil && o.node.stage >= nearStage && o.readsSameAs(op)
+	return o != nil && o.Task.stage >= nearStage && o.readsSameAs(op)
 }
 
 // readsSameAs reports whether two operands of one byte set read it with no write in between.
 func (op *operand) readsSameAs(o *operand) bool {
-	before := func(op, o *operand) bool { return op.node.seq == 0 || o.version < op.node.seq }
+	before := func(op, o *operand) bool { return op.Task.seq == 0 || o.version < op.Task.seq }
 	return !op.writes && !o.writes && before(op, o) && before(o, op)
 }
 
-// readersWithLocked counts op and up to seven queued tasks that read the same contents
-// of s, which may be nil.
-func (s *byteSet) readersWithLocked(op *operand) int {
+// readersWithLocked counts op and up to seven queued tasks that read the same contents.
+func (s *setNotes) readersWithLocked(op *operand) int {
 	const most = 8
 	readers := 1
-	for i := 0; s != nil && i < len(s.upcoming); i++ {
+	for i := 0; i < len(s.upcoming); i++ {
 		for o := s.upcoming[i].head; o != nil && readers < most && o.readsSameAs(op); o = o.next {
 			if o != op {
 				readers++
@@ -47,21 +52,21 @@ func (s *byteSet) readersWithLocked(op *operand) int {
 	return readers
 }
 
-func (s *byteSet) anywhere() *upcoming { return &s.upcoming[len(s.upcoming)-1] }
+func (s *setNotes) anywhere() *upcoming { return &s.upcoming[len(s.upcoming)-1] }
 
 func (op *operand) joinUpcomingLocked() {
-	n := op.node
-	l := &op.bytes.upcoming[n.worker.index]
+	n := op.Task
+	l := &op.Set.Notes.upcoming[n.worker.index]
 	if n.movable && !n.settled {
-		l = op.bytes.anywhere()
+		l = op.Set.Notes.anywhere()
 	}
 	// A task that is placed late may be older than some here. Only the head has to be exact.
 	const furthest = 16
 	prev := l.tail
-	if l.head != nil && l.head.node.seq > n.seq {
+	if l.head != nil && l.head.Task.seq > n.seq {
 		prev = nil
 	}
-	for i := 0; i < furthest && prev != nil && prev.node.seq > n.seq; i++ {
+	for i := 0; i < furthest && prev != nil && prev.Task.seq > n.seq; i++ {
 		prev = prev.prev
 	}
 	if op.list, op.prev = l, prev; prev == nil {
@@ -100,7 +105,7 @@ func (n *node) leaveUpcomingLocked(hint bool) {
 		if op.list == nil {
 			continue
 		}
-		anywhere := n.movable && op.list == op.bytes.anywhere()
+		anywhere := n.movable && op.list == op.Set.Notes.anywhere()
 		switch op.leaveUpcomingLocked(); {
 		case !hint:
 		case anywhere:
@@ -114,7 +119,7 @@ func (n *node) leaveUpcomingLocked(hint bool) {
 // relistLocked moves n's operands to the lists of its worker.
 func (n *node) relistLocked() {
 	for i := range n.operands {
-		if op := &n.operands[i]; op.list != nil && op.list != &op.bytes.upcoming[n.worker.index] {
+		if op := &n.operands[i]; op.list != nil && op.list != &op.Set.Notes.upcoming[n.worker.index] {
 			op.leaveUpcomingLocked()
 			op.joinUpcomingLocked()
 			op.updateHintsLocked()
@@ -141,22 +146,23 @@ func (n *node) expectMissLocked() {
 func (w *worker) expectMissLocked() {
 	w.rt.assertLocked()
 	rt, was := w.rt, w.hintingLocked()
-	if w.hintUntil = rt.seq + int64(max(rt.tasks, spareByteSets))*2; was {
+	if w.hintUntil = rt.seq + int64(max(rt.tasks, 8192))*2; was {
 		return
 	}
-	for _, s := range rt.byteSets.byKey {
-		for ; s != nil; s = s.sameKey {
-			if op := s.nextUseLocked(w); op != nil {
-				op.hintLocked(w, true)
-			}
+	for s := range rt.byteSets.All {
+		if op := s.Notes.nextUseLocked(w); op != nil {
+			op.hintLocked(w, true)
 		}
 	}
 }
 
 // nextUseLocked returns the oldest operand that may need s on w, or nil.
-func (s *byteSet) nextUseLocked(w *worker) *operand {
+func (s *setNotes) nextUseLocked(w *worker) *operand {
+	if s.upcoming == nil {
+		return nil
+	}
 	own, other := s.upcoming[w.index].head, s.anywhere().head
-	if own == nil || other != nil && other.node.seq < own.node.seq {
+	if own == nil || other != nil && other.Task.seq < own.Task.seq {
 		return other
 	}
 	return own
@@ -165,9 +171,9 @@ func (s *byteSet) nextUseLocked(w *worker) *operand {
 // updateHintsLocked gives the hints for op's bytes that have changed, wherever its task
 // may run.
 func (op *operand) updateHintsLocked() {
-	for i := range op.node.placements {
-		if w := op.node.placements[i].worker; w.device != nil {
-			op.hintLocked(w, op.list != nil && op.prev == nil && w == op.node.worker)
+	for i := range op.Task.placements {
+		if w := op.Task.placements[i].worker; w.device != nil {
+			op.hintLocked(w, op.list != nil && op.prev == nil && w == op.Task.worker)
 		}
 	}
 }
@@ -176,14 +182,14 @@ func (op *operand) updateHintsLocked() {
 // again is set. It holds the lock so that an old hint cannot overtake a new one. Bytes
 // that no queued task needs get no hint, so they are evicted before all that have one.
 func (op *operand) hintLocked(w *worker, again bool) {
-	l, next := &op.bytes.upcoming[w.index], evict.Unknown
+	l, next := &op.Set.Notes.upcoming[w.index], evict.Unknown
 	if w.hintingLocked() {
-		if use := op.bytes.nextUseLocked(w); use != nil {
-			next = use.node.seq
+		if use := op.Set.Notes.nextUseLocked(w); use != nil {
+			next = use.Task.seq
 		}
 	}
 	if next != l.hint || again && next != evict.Unknown {
 		l.hint = next
-		_ = w.memory.Hint(op.node.args[op.arg].access, next) // the task's acquire reports a closed buffer
+		_ = w.memory.Hint(op.Task.args[op.arg].access, next) // the task's acquire reports a closed buffer
 	}
 }

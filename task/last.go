@@ -31,7 +31,7 @@ func (n *node) evictLast() (first error) {
 	for i := range n.operands {
 		if op := &n.operands[i]; n.args[op.arg].last {
 			for _, w := range n.worker.rt.devices() {
-				if err := w.evict(op.buffer); n.onlyFetches() {
+				if err := w.evict(tracker.ID(op.buffer)); n.onlyFetches() {
 					first = cmp.Or(first, err)
 				}
 			}

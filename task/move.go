@@ -99,12 +99,7 @@ func (n *node) moveLocked(o *placement, e *builtKernel) {
 	n.setStageLocked(noStage)
 	n.worker.queued--
 	n.worker.need -= n.need
-	if o.worker != n.worker {
-		n.handle.worker.Store(o.worker)
-		for i := range n.operands {
-			n.operands[i].bytes.changedLocked() // summaries say where writers are
-		}
-	}
+	n.handle.worker.Store(o.worker)
 	n.built = e
 	n.take(o)
 	n.worker.queued++

@@ -12,6 +12,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/region"
+	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
 
@@ -116,30 +117,33 @@ type edge struct {
 // An operand is an argument that takes device memory: a Data, a Last or a private buffer.
 type operand struct {
 	// Set by Submit, and then immutable.
-	node          *node
+	use               // its Task is the node; its Set is nil for scratch and a partial result
 	arg           int // its index in node.args
-	buffer        tracker.ID
+	buffer        uint64
 	shape         region.Shape
 	reads, writes bool
-	bytes         *byteSet // nil for scratch and a partial result
-	coversOthers  bool     // it writes, and may cover a byte set that had a task at Submit
-	noLease       bool     // it only orders its task, as a Last with no kernel does on a device
-	version       int64    // the seq of the latest unfinished task that wrote its bytes when it was submitted, or zero
+	noLease       bool  // it only orders its task, as a Last with no kernel does on a device
+	version       int64 // the seq of the latest unfinished task that wrote its bytes when it was submitted, or zero
 
 	// Guarded by Runtime.mu.
 	stopRetaining func()    // nil unless it keeps purgeable bytes from being purged
-	reader        int       // one more than its index in bytes.readers, or zero
 	list          *upcoming // that it is in, or nil
 	prev, next    *operand  // in that list
 }
 
 // plainSlices stands for the buffer of private operands. The shape of a plain slice is
 // its addresses, and the others have none.
-const plainSlices tracker.ID = math.MaxUint64
+const plainSlices uint64 = math.MaxUint64
 
 // nodes spares each task five allocations. Without it BenchmarkTaskEmpty takes
 // about half as long again.
 var nodes = sync.Pool{New: func() any { return new(node) }}
+
+// These are the types of package deps, for nodes.
+type (
+	use     = deps.Use[*node, setNotes]
+	byteSet = deps.Set[*node, setNotes]
+)
 
 func newJoin() *node { return nodes.Get().(*node) }
 
@@ -159,7 +163,7 @@ func (n *node) copyFrom(t *Task, tr *tracker.Tracker) error {
 		n.hasPrivate, n.copiesBack = n.hasPrivate || a.kind.private(), n.copiesBack || a.kind.copiedBack()
 		switch a.kind {
 		case dataArg:
-			n.operands = append(n.operands, operand{node: n, arg: i})
+			n.operands = append(n.operands, operand{use: use{Task: n}, arg: i})
 			n.hasLast = n.hasLast || a.last
 		case inArg, outArg, inOutArg:
 			if _, _, err := tracker.Find(tr, a.host); err == nil || errors.Is(err, tracker.ErrType) || errors.Is(err, tracker.ErrRange) || errors.Is(err, tracker.ErrOverlap) {
@@ -167,11 +171,11 @@ func (n *node) copyFrom(t *Task, tr *tracker.Tracker) error {
 			}
 			at := int64(uintptr(unsafe.Pointer(&a.host[0]))) // it has escaped, so it does not move
 			n.operands = append(n.operands, operand{
-				node: n, arg: i, buffer: plainSlices, reads: a.kind != outArg, writes: a.kind != inArg,
+				use: use{Task: n}, arg: i, buffer: plainSlices, reads: a.kind != outArg, writes: a.kind != inArg,
 				shape: region.Contiguous(region.Range{Lo: at, Hi: at + int64(len(a.host))}),
 			})
 		case scratchArg, reduceArg:
-			n.operands = append(n.operands, operand{node: n, arg: i, buffer: plainSlices})
+			n.operands = append(n.operands, operand{use: use{Task: n}, arg: i, buffer: plainSlices})
 		case localArg:
 			n.localBytes += min(a.n, math.MaxInt64-n.localBytes)
 		case strideArg, originArg:

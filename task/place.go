@@ -154,14 +154,19 @@ func (f *forecast) addOperand(index int) {
 	if op.writes {
 		f.choice.Written += size
 	}
-	resident, s := make([]int64, 0, 8), op.bytes
+	resident, set, s := make([]int64, 0, 8), op.Set, &setNotes{}
+	if set == nil && size > 0 && op.buffer != plainSlices {
+		set = rt.byteSets.Find(op.buffer, op.shape)
+	}
+	if set != nil {
+		s = &set.Notes
+	}
 	switch {
 	case size == 0:
 		return
 	case op.buffer == plainSlices:
 		resident = append(resident, make([]int64, len(f.among))...)
 	case n.seq == 0:
-		s = rt.byteSets.findLocked(op)
 		resident = f.atSubmit(resident, index, s)
 	default:
 		resident = f.afterLaunches(resident, index)
@@ -183,9 +188,9 @@ func (f *forecast) addOperand(index int) {
 
 // atSubmit appends how much of an operand, whose byte set is s or nil, each candidate will
 // have. It goes by the latest task that writes any of it.
-func (f *forecast) atSubmit(resident []int64, index int, s *byteSet) []int64 {
+func (f *forecast) atSubmit(resident []int64, index int, s *setNotes) []int64 {
 	op := &f.n.operands[index]
-	producer := f.among[0].worker.rt.byteSets.producerLocked(op)
+	producer := f.among[0].worker.rt.producerLocked(op)
 	if producer != nil {
 		op.version = producer.seq
 		f.follow(producer)
@@ -195,7 +200,7 @@ func (f *forecast) atSubmit(resident []int64, index int, s *byteSet) []int64 {
 		switch d := &f.choice.Candidates[i]; {
 		case producer != nil && producer.worker == o.worker:
 			d.Producer, there = d.Producer || op.reads, op.shape.Size()
-		case s != nil && s.upcoming[o.worker.index].willFetchLocked(producer):
+		case s.upcoming != nil && s.upcoming[o.worker.index].willFetchLocked(producer):
 			there = op.shape.Size()
 		case producer == nil:
 			there = f.n.resident[o.resident+index]
@@ -224,7 +229,7 @@ func (f *forecast) afterLaunches(resident []int64, index int) []int64 {
 	}
 	for i, o := range f.among {
 		resident[i] += min(f.n.resident[o.resident+index], left)
-		if op.bytes.upcoming[o.worker.index].fetchesSoonLocked(op) || resident[i] < size && left == size && f.launchedReader(op, o.worker) {
+		if l := op.Set.Notes.upcoming; l != nil && l[o.worker.index].fetchesSoonLocked(op) || resident[i] < size && left == size && f.launchedReader(op, o.worker) {
 			resident[i] = size
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
+	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
 
@@ -123,7 +124,7 @@ func (w *worker) describe(n *node, op *operand) (need, resident int64, err error
 	if !d.Reads && w.device == nil && n.onlyFetches() {
 		return 0, 0, fmt.Errorf("a Write on the host has nothing to fetch: %w", ErrInvalid)
 	}
-	op.buffer, op.shape, op.reads, op.writes = d.Buffer, d.Bytes, d.Reads, d.Writes
+	op.buffer, op.shape, op.reads, op.writes = uint64(d.Buffer), d.Bytes, d.Reads, d.Writes
 	if n.evictsOnly(op, w) {
 		d.Need = 0
 	}
@@ -140,7 +141,7 @@ func (n *node) evictsOnly(op *operand, w *worker) bool {
 // one. Leaving those out makes the task's need a lower bound, so no task that could run
 // is refused.
 type earlierOperands struct {
-	table byteSetTable // its own, so it needs no lock; each operand is entered as a write
+	index deps.Index[*operand]
 	added int
 }
 
@@ -162,10 +163,11 @@ func (e *earlierOperands) overlap(ops []operand) bool {
 	}
 	for ; e.added < len(earlier); e.added++ {
 		if o := &earlier[e.added]; !o.shape.Empty() {
-			s := e.table.addLocked(o, 0)
-			s.writer = o.node
-			s.changedLocked()
+			e.index.Add(o.buffer, true, o)
 		}
 	}
-	return e.table.producerLocked(op) != nil
+	for range e.index.Conflicting(op.buffer, op.shape, false) {
+		return true
+	}
+	return false
 }

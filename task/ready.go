@@ -140,7 +140,7 @@ func (n *node) missingOn(w *worker) (bytes int64) {
 }
 
 func (op *operand) missingOn(w *worker) int64 {
-	d, err := w.memory.Describe(op.node.args[op.arg].access)
+	d, err := w.memory.Describe(op.Task.args[op.arg].access)
 	if err != nil {
 		return 0 // the acquire will report it
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/signal"
+	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
 
@@ -59,9 +60,9 @@ type Runtime struct {
 	mu         sync.Mutex
 	seq        int64 // of the latest task
 	tasks      int   // tasks in the graph
-	byteSets   byteSetTable
+	byteSets   deps.Table[*node, setNotes]
 	unfinished unfinishedTasks
-	turns      byBuffer[*claim] // of the calls that later tasks have to follow
+	turns      deps.Index[*claim] // of the calls that later tasks have to follow
 	unwritten  unwrittenBytes
 	reducing   []*Handle // the latest tasks with large partial results, oldest first
 	link       linkEstimate
@@ -114,7 +115,7 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), timings: map[timingKey]*timing{}, stopped: make(chan struct{})}
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
 	rt.heldUp, rt.debugging, rt.unwritten.rt = map[*node]error{}, hook.Open(t).Debugging(), rt
-	rt.unschedule = func() {}
+	rt.unschedule, rt.byteSets = func() {}, deps.NewTable(edges{})
 	hook.Offer(&rt.port, &rt.observers)
 	for _, m := range append(t.Memories(), t.Host(), t.Host()) {
 		if err := rt.addWorker(m); err != nil {

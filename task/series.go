@@ -13,6 +13,7 @@ import (
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
+	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
 
@@ -32,7 +33,7 @@ type series struct {
 // A seriesSet is one lease of a series.
 type seriesSet struct {
 	first  *operand // the first that lies in it; valid until the flight lands
-	buffer tracker.ID
+	buffer uint64
 	bytes  region.Range
 	writes bool
 	merged bool // it serves ranges other than the first's
@@ -93,7 +94,7 @@ func (r *runner) gatherSeriesLocked(n *node) {
 // nextInSeriesLocked counts n, which has joined a series, in its successors. It returns one
 // that follows only the series and what is launched on its device, or nil.
 func (n *node) nextInSeriesLocked(walk uint64) (next *node) {
-	if len(n.successors) > fewTasks {
+	if len(n.successors) > deps.FewTasks {
 		return nil
 	}
 	for _, e := range n.successors {
@@ -141,7 +142,7 @@ func (set *seriesSet) take(op *operand, bytes region.Range, merge bool) bool {
 	case bytes == set.bytes:
 		set.writes = set.writes || op.writes
 		return true
-	case !merge || (bytes.Lo-set.bytes.Lo)&(op.node.worker.info.Align-1) != 0:
+	case !merge || (bytes.Lo-set.bytes.Lo)&(op.Task.worker.info.Align-1) != 0:
 		return false
 	case set.writes != op.writes && (op.writes || !set.bytes.Contains(bytes)):
 		return false
@@ -167,7 +168,7 @@ func (r *runner) listSeriesAccesses() *seriesSet {
 	r.tried = recycle.Emptied(r.tried)
 	for i := range r.series.sets {
 		set := &r.series.sets[i]
-		r.tried = append(r.tried, set.first.node.args[set.first.arg].access.Async().Try())
+		r.tried = append(r.tried, set.first.Task.args[set.first.arg].access.Async().Try())
 		if set.writes {
 			hook.Open(w.rt.tracker).MakeReadWrite(&r.tried[i])
 		}

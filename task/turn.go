@@ -54,7 +54,7 @@ type claim struct {
 func (c *claim) Place() (region.Shape, uint64) { return c.Bytes, c.order }
 
 // orderOf orders the operands of tasks, and the claims of turns, by submission.
-func orderOf(seq int64, index int) uint64 { return uint64(seq)<<16 | uint64(index) } // enough for tracker.MaxSet
+func orderOf(seq int64, index int) uint64 { return uint64(seq)<<16 + uint64(index) + 1 } // enough for tracker.MaxSet
 
 // A scheduler is the hook.Scheduler of a runtime.
 type scheduler struct{ *Runtime }
@@ -86,7 +86,7 @@ func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, er
 			defer rt.mu.Unlock()
 			for _, use := range t.Uses {
 				if granted && use.Writes && !use.Reads {
-					rt.unwritten.replaceLocked(tracker.ID(use.Buffer), use.Bytes, t.before)
+					rt.unwritten.replaceLocked(use.Buffer, use.Bytes, t.before)
 				}
 			}
 			rt.endTurnLocked(t)
@@ -128,7 +128,7 @@ func (rt *Runtime) beginTurnLocked(t *turn) {
 	t.node.predecessors = 1 // the call itself
 	for i, use := range t.Uses {
 		t.claims[i] = claim{use, t, orderOf(rt.seq, i)}
-		rt.turns.add(tracker.ID(use.Buffer), use.Writes, &t.claims[i])
+		rt.turns.Add(use.Buffer, use.Writes, &t.claims[i])
 	}
 }
 
@@ -138,7 +138,7 @@ func (rt *Runtime) endTurnLocked(t *turn) {
 	}
 	for i := range t.claims {
 		c := &t.claims[i]
-		rt.turns.remove(tracker.ID(c.Buffer), c.Writes, c)
+		rt.turns.Remove(c.Buffer, c.Writes, c)
 	}
 	t.node.predecessors = 0
 	rt.advanceLocked(t.node, rt.now(), nil)
@@ -153,7 +153,7 @@ func (rt *Runtime) followTurnsLocked(n *node) {
 		if last {
 			bytes = hook.Whole
 		}
-		for c := range rt.turns.conflicting(op.buffer, bytes, op.writes || last) {
+		for c := range rt.turns.Conflicting(op.buffer, bytes, op.writes || last) {
 			n.followLocked(c.turn.node, false)
 		}
 	}
@@ -161,13 +161,13 @@ func (rt *Runtime) followTurnsLocked(n *node) {
 
 // failTurnsLocked fails the waiting calls that read what op, whose task has failed, was to write.
 func (rt *Runtime) failTurnsLocked(op *operand) {
-	n := op.node
-	for c := range rt.turns.conflicting(op.buffer, op.shape, true) {
+	n := op.Task
+	for c := range rt.turns.Conflicting(op.buffer, op.shape, true) {
 		t := c.turn
 		if !c.Reads || t.Saves || t.awaiting == nil || t.err != nil || n.seq >= t.before {
 			continue
 		}
-		if later := rt.unfinished.latestLocked(op.buffer, op.shape, false, t.before); later != nil && later.node.seq > n.seq && later.shape.Covers(op.shape) {
+		if later := rt.unfinished.latestLocked(op.buffer, op.shape, false, t.before); later != nil && later.Task.seq > n.seq && later.shape.Covers(op.shape) {
 			continue // that task decides what the call reads
 		}
 		if t.err = dependencyError(n.err); causeOf(n.err) != nil { // a cancellation loses nothing

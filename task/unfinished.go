@@ -2,14 +2,12 @@ package task
 
 import (
 	"cmp"
-	"iter"
 	"math"
 
-	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/signal"
 	"github.com/residency/residency/region"
-	"github.com/residency/residency/tracker"
+	"github.com/residency/residency/task/internal/deps"
 )
 
 // unfinishedTasks lists the tasks whose handles have not ended, and finds those that a call of the
@@ -19,7 +17,7 @@ type unfinishedTasks struct {
 	oldest, newest *node
 	// Indexing an operand costs a good part of a small task, so it is put off until a call asks.
 	unindexed *node // the oldest of those that are not in operands
-	operands  byBuffer[*operand]
+	operands  deps.Index[*operand]
 	ended     signal.Set // fires for a node as it leaves the list
 }
 
@@ -32,9 +30,9 @@ type listing struct {
 // Place implements box.Item.
 func (op *operand) Place() (region.Shape, uint64) {
 	if op.shape.Empty() {
-		return hook.NoBytes, orderOf(op.node.seq, op.arg)
+		return hook.NoBytes, orderOf(op.Task.seq, op.arg)
 	}
-	return op.shape, orderOf(op.node.seq, op.arg)
+	return op.shape, orderOf(op.Task.seq, op.arg)
 }
 
 func (op *operand) changesBytes() bool { return op.writes && !op.shape.Empty() }
@@ -59,7 +57,7 @@ func (rt *Runtime) unlistLocked(n *node) {
 	u := &rt.unfinished
 	for i := 0; n.indexed && i < len(n.operands); i++ {
 		if op := &n.operands[i]; op.buffer != plainSlices {
-			u.operands.remove(op.buffer, op.changesBytes(), op)
+			u.operands.Remove(op.buffer, op.changesBytes(), op)
 		}
 	}
 	if n.older == nil {
@@ -76,7 +74,7 @@ func (rt *Runtime) unlistLocked(n *node) {
 		u.unindexed = n.newer
 	}
 	n.listing = listing{}
-	for i := 0; (n.err != nil || len(rt.unwritten.outputs) > 0) && i < len(n.operands); i++ {
+	for i := 0; (n.err != nil || !rt.unwritten.outputs.Empty()) && i < len(n.operands); i++ {
 		op := &n.operands[i]
 		if n.err != nil && op.isOutput() {
 			rt.failTurnsLocked(op)
@@ -96,11 +94,11 @@ func (rt *Runtime) unlistLocked(n *node) {
 
 // isOutput reports whether op's task gives some bytes of a buffer new contents.
 func (op *operand) isOutput() bool {
-	return op.changesBytes() && op.buffer != plainSlices && (op.node.launches || op.node.host != nil)
+	return op.changesBytes() && op.buffer != plainSlices && (op.Task.launches || op.Task.host != nil)
 }
 
 // replacesBytes reports whether op's task gives its bytes new contents, or gives them up.
-func (op *operand) replacesBytes() bool { return op.changesBytes() && !op.node.onlyFetches() }
+func (op *operand) replacesBytes() bool { return op.changesBytes() && !op.Task.onlyFetches() }
 
 func (rt *Runtime) countQueued(n *node, by int32) {
 	for i := range n.operands {
@@ -126,18 +124,18 @@ func (u *unfinishedTasks) conflictLocked(c *hook.Call, use int, before int64) *n
 	case c.All && u.oldest != nil && u.oldest.seq < before:
 		return u.oldest
 	case use < len(c.Uses):
-		if op := u.latestLocked(tracker.ID(c.Uses[use].Buffer), c.Uses[use].Bytes, c.Uses[use].Writes, before); op != nil {
-			return op.node
+		if op := u.latestLocked(c.Uses[use].Buffer, c.Uses[use].Bytes, c.Uses[use].Writes, before); op != nil {
+			return op.Task
 		}
 	}
 	return nil
 }
 
 // replacesLocked reports whether a task between two seqs replaces all the bytes of s.
-func (u *unfinishedTasks) replacesLocked(buffer tracker.ID, s region.Shape, after, before int64) bool {
+func (u *unfinishedTasks) replacesLocked(buffer uint64, s region.Shape, after, before int64) bool {
 	u.indexLocked()
-	for op := range u.operands.conflicting(buffer, s, false) {
-		if after < op.node.seq && op.node.seq < before && op.replacesBytes() && op.shape.Covers(s) {
+	for op := range u.operands.Conflicting(buffer, s, false) {
+		if after < op.Task.seq && op.Task.seq < before && op.replacesBytes() && op.shape.Covers(s) {
 			return true
 		}
 	}
@@ -150,70 +148,20 @@ func (u *unfinishedTasks) indexLocked() {
 		n.indexed = true
 		for i := range n.operands {
 			if op := &n.operands[i]; op.buffer != plainSlices {
-				u.operands.add(op.buffer, op.changesBytes(), op)
+				u.operands.Add(op.buffer, op.changesBytes(), op)
 			}
 		}
 	}
 }
 
 // latestLocked returns the newest operand below a seq that conflicts with an access, or nil.
-func (u *unfinishedTasks) latestLocked(buffer tracker.ID, s region.Shape, write bool, before int64) *operand {
+func (u *unfinishedTasks) latestLocked(buffer uint64, s region.Shape, write bool, before int64) *operand {
 	u.indexLocked()
-	x := u.operands[buffer]
-	if x == nil {
-		return nil
-	}
-	latest := x.writes.Latest(s, orderOf(before, 0))
+	latest := u.operands.Latest(buffer, s, true, orderOf(before, 0))
 	if write {
-		if op := x.reads.Latest(s, orderOf(before, 0)); op != nil && (latest == nil || op.node.seq > latest.node.seq) {
+		if op := u.operands.Latest(buffer, s, false, orderOf(before, 0)); op != nil && (latest == nil || op.Task.seq > latest.Task.seq) {
 			return op
 		}
 	}
 	return latest
-}
-
-// A byBuffer finds the reads and writes that overlap some bytes of a buffer.
-type byBuffer[T box.Item] map[tracker.ID]*readsAndWrites[T]
-
-type readsAndWrites[T box.Item] struct{ reads, writes box.Index[T] }
-
-func (x *readsAndWrites[T]) of(write bool) *box.Index[T] {
-	if write {
-		return &x.writes
-	}
-	return &x.reads
-}
-
-func (b *byBuffer[T]) add(buffer tracker.ID, write bool, item T) {
-	if *b == nil {
-		*b = byBuffer[T]{}
-	}
-	if (*b)[buffer] == nil {
-		(*b)[buffer] = new(readsAndWrites[T])
-	}
-	(*b)[buffer].of(write).Add(item)
-}
-
-func (b *byBuffer[T]) remove(buffer tracker.ID, write bool, item T) {
-	x := (*b)[buffer]
-	if x.of(write).Remove(item); x.reads.Len()+x.writes.Len() == 0 {
-		delete(*b, buffer)
-	}
-}
-
-// conflicting yields the items that conflict with an access.
-func (b *byBuffer[T]) conflicting(buffer tracker.ID, s region.Shape, write bool) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		x := (*b)[buffer]
-		for _, writes := range [...]bool{true, false} {
-			if x == nil || !writes && !write {
-				return
-			}
-			for item := range x.of(writes).Overlapping(s) {
-				if !yield(item) {
-					return
-				}
-			}
-		}
-	}
 }

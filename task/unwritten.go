@@ -6,6 +6,7 @@ import (
 
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
+	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
 
@@ -17,12 +18,12 @@ import (
 // unwrittenBytes are those outputs. Runtime.mu guards them.
 type unwrittenBytes struct {
 	rt      *Runtime // immutable
-	outputs byBuffer[*unwrittenOutput]
+	outputs deps.Index[*unwrittenOutput]
 	sweptAt uint64 // failures.collections, when outputs was last swept
 }
 
 type unwrittenOutput struct {
-	buffer tracker.ID
+	buffer uint64
 	access tracker.Access
 	shape  region.Shape
 	order  uint64
@@ -37,12 +38,12 @@ func (o *unwrittenOutput) Place() (region.Shape, uint64) { return o.shape, o.ord
 // noteLocked remembers op, an output of a task that has failed without running, unless its error is
 // known. One record stands for all that it covers, so repeated failures take no more memory.
 func (u *unwrittenBytes) noteLocked(op *operand) {
-	n := op.node
+	n := op.Task
 	cause := causeOf(n.err)
 	if cause == nil || u.rt.failures.isCollected(cause) {
 		return
 	}
-	for o := range u.outputs.conflicting(op.buffer, op.shape, false) {
+	for o := range u.outputs.Conflicting(op.buffer, op.shape, false) {
 		if o.cause == cause && o.shape.Covers(op.shape) && op.shape.Covers(o.shape) {
 			o.first, o.last = min(o.first, n.seq), max(o.last, n.seq)
 			return
@@ -54,14 +55,14 @@ func (u *unwrittenBytes) noteLocked(op *operand) {
 	}
 	hook.Open(u.rt.tracker).CountQueued(&o.access, 1)
 	o.first = u.replaceLocked(op.buffer, op.shape, n.seq)
-	u.outputs.add(o.buffer, true, o)
+	u.outputs.Add(o.buffer, true, o)
 }
 
 // replaceLocked forgets the outputs within s of the tasks below a seq. It returns the seq of the
 // oldest of those, or else the one it was given.
-func (u *unwrittenBytes) replaceLocked(buffer tracker.ID, s region.Shape, before int64) (first int64) {
+func (u *unwrittenBytes) replaceLocked(buffer uint64, s region.Shape, before int64) (first int64) {
 	first = before
-	for _, o := range slices.Collect(u.outputs.conflicting(buffer, s, false)) {
+	for _, o := range slices.Collect(u.outputs.Conflicting(buffer, s, false)) {
 		if o.last < before && s.Covers(o.shape) {
 			first = min(first, o.first)
 			u.forgetLocked(o)
@@ -71,20 +72,20 @@ func (u *unwrittenBytes) replaceLocked(buffer tracker.ID, s region.Shape, before
 }
 
 func (u *unwrittenBytes) forgetLocked(o *unwrittenOutput) {
-	u.outputs.remove(o.buffer, true, o)
+	u.outputs.Remove(o.buffer, true, o)
 	hook.Open(u.rt.tracker).CountQueued(&o.access, -1)
 }
 
 func (u *unwrittenBytes) allLocked() (all []*unwrittenOutput) {
-	for _, x := range u.outputs {
-		all = slices.AppendSeq(all, x.writes.All())
+	for buffer := range u.outputs.Buffers() {
+		all = slices.AppendSeq(all, u.outputs.Conflicting(buffer, hook.Whole, false))
 	}
 	return all
 }
 
 // anyLocked forgets the outputs whose errors have been returned, and reports whether any are left.
 func (u *unwrittenBytes) anyLocked() bool {
-	if len(u.outputs) == 0 {
+	if u.outputs.Empty() {
 		return false
 	}
 	if now := u.rt.failures.collections.Load(); now != u.sweptAt {
@@ -95,12 +96,12 @@ func (u *unwrittenBytes) anyLocked() bool {
 			}
 		}
 	}
-	return len(u.outputs) > 0
+	return !u.outputs.Empty()
 }
 
 // findLocked returns an output that overlaps s and matches, and whose error is not known, or nil.
-func (u *unwrittenBytes) findLocked(buffer tracker.ID, s region.Shape, matches func(*unwrittenOutput) bool) *unwrittenOutput {
-	for o := range u.outputs.conflicting(buffer, s, false) {
+func (u *unwrittenBytes) findLocked(buffer uint64, s region.Shape, matches func(*unwrittenOutput) bool) *unwrittenOutput {
+	for o := range u.outputs.Conflicting(buffer, s, false) {
 		if !u.rt.failures.isCollected(o.cause) && matches(o) {
 			return o
 		}
@@ -126,18 +127,18 @@ func (u *unwrittenBytes) inheritLocked(n *node) {
 // checkLocked returns the error for the unwritten outputs that t reads.
 func (u *unwrittenBytes) checkLocked(t *turn) error {
 	var read []*unwrittenOutput
-	find := func(buffer tracker.ID, s region.Shape) {
+	find := func(buffer uint64, s region.Shape) {
 		if o := u.findLocked(buffer, s, func(o *unwrittenOutput) bool { return o.first < t.before }); o != nil {
 			read = append(read, o)
 		}
 	}
 	for _, use := range t.Uses {
 		if use.Reads {
-			find(tracker.ID(use.Buffer), use.Bytes)
+			find(use.Buffer, use.Bytes)
 		}
 	}
 	if t.All { // one for each buffer
-		for buffer := range u.outputs {
+		for buffer := range u.outputs.Buffers() {
 			find(buffer, hook.Whole)
 		}
 	}

@@ -99,7 +99,7 @@ func (r *runner) acquire(ctx context.Context, n *node) (leases tracker.Leases, e
 	var buffers []uint64
 	for i := range n.operands {
 		if op := &n.operands[i]; op.buffer != plainSlices && !op.noLease {
-			buffers = append(buffers, uint64(op.buffer))
+			buffers = append(buffers, op.buffer)
 		}
 	}
 	err = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() (err error) {

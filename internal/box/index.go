@@ -1,9 +1,11 @@
 package box
 
 import (
+	"cmp"
 	"iter"
 	"math"
 
+	"github.com/residency/residency/internal/box/treap"
 	"github.com/residency/residency/region"
 )
 
@@ -23,17 +25,37 @@ type Index[T Item] struct {
 	root *node[T]
 }
 
-// A node is in a treap: in search order by (bounds.Lo, order), and in heap order by a
-// hash of order. It also describes its subtree, so that a search can skip that.
-type node[T Item] struct {
-	left, right        *node[T]
+// A node's ID is its item's order.
+type node[T Item] = treap.Node[entry[T]]
+
+// An entry is an item in the tree, which is sorted by lowest byte. It also describes its
+// subtree, so that a search can skip that.
+type entry[T Item] struct {
 	minOrder, maxOrder uint64
 	all                extent // contains every item's
 	own                extent
 
-	order uint64
 	item  T
 	count int
+}
+
+// Compare implements treap.Value.
+func (e *entry[T]) Compare(o *entry[T]) int { return cmp.Compare(e.own.bounds.Lo, o.own.bounds.Lo) }
+
+// Update implements treap.Value.
+func (e *entry[T]) Update(order uint64, left, right *treap.Node[entry[T]]) {
+	e.all, e.minOrder, e.maxOrder, e.count = e.own, order, order, 1
+	if left != nil {
+		e.include(&left.Value)
+	}
+	if right != nil {
+		e.include(&right.Value)
+	}
+}
+
+func (e *entry[T]) include(o *entry[T]) {
+	e.all.add(&o.all)
+	e.minOrder, e.maxOrder, e.count = min(e.minOrder, o.minOrder), max(e.maxOrder, o.maxOrder), e.count+o.count
 }
 
 // An extent contains some bytes: they lie within bounds and, unless pitch is zero, their
@@ -84,7 +106,7 @@ func (x *Index[T]) Len() int {
 	var none T
 	switch {
 	case x.root != nil:
-		return x.root.count
+		return x.root.Value.count
 	case x.only != none:
 		return 1
 	}
@@ -99,9 +121,10 @@ func (x *Index[T]) Add(item T) {
 		return
 	}
 	if x.root == nil {
-		x.root, x.only = newNode(x.only), none
+		x.insert(x.only)
+		x.only = none
 	}
-	x.root = x.root.insert(newNode(item))
+	x.insert(item)
 }
 
 // Remove undoes Add.
@@ -112,7 +135,11 @@ func (x *Index[T]) Remove(item T) {
 		return
 	}
 	s, order := item.Place()
-	x.root = x.root.remove(s.Bounds().Lo, order)
+	lo := s.Bounds().Lo
+	x.root = treap.Remove(x.root, order, func(n *node[T]) bool {
+		own := n.Value.own.bounds.Lo
+		return own < lo || own == lo && n.ID < order
+	})
 }
 
 // All yields every item. The loop must not edit the Index.
@@ -132,9 +159,9 @@ func (x *Index[T]) Since(s region.Shape, after uint64) iter.Seq[T] {
 func (x *Index[T]) visit(s region.Shape, after uint64, yield func(T) bool) {
 	var none T
 	if x.root != nil {
-		if x.root.all.bounds.Overlaps(s.Bounds()) {
+		if x.root.Value.all.bounds.Overlaps(s.Bounds()) {
 			q := extentOf(s)
-			x.root.visit(s, &q, after, yield)
+			visit(x.root, s, &q, after, yield)
 		}
 	} else if x.only != none {
 		if own, order := x.only.Place(); order > after && own.Overlaps(s) {
@@ -156,8 +183,8 @@ func (x *Index[T]) Any(s region.Shape) bool {
 func (x *Index[T]) Latest(s region.Shape, before uint64) (item T) {
 	if x.root != nil {
 		q := extentOf(s)
-		if n := x.root.latest(s, &q, before, nil); n != nil {
-			return n.item
+		if n := latest(x.root, s, &q, before, nil); n != nil {
+			return n.Value.item
 		}
 	} else if x.only != item {
 		if own, order := x.only.Place(); order < before && own.Overlaps(s) {
@@ -167,126 +194,52 @@ func (x *Index[T]) Latest(s region.Shape, before uint64) (item T) {
 	return item
 }
 
-func newNode[T Item](item T) *node[T] {
+func (x *Index[T]) insert(item T) {
 	s, order := item.Place()
-	return (&node[T]{item: item, own: extentOf(s), order: order}).refresh()
+	x.root = treap.Insert(x.root, &node[T]{ID: order, Value: entry[T]{item: item, own: extentOf(s)}})
 }
 
-func (n *node[T]) priority() uint64 {
-	h := n.order * 0x9e3779b97f4a7c15
-	return (h ^ h>>32) * 0xd6e8feb86659fd93
-}
-
-func (n *node[T]) before(lo int64, order uint64) bool {
-	return n.own.bounds.Lo < lo || n.own.bounds.Lo == lo && n.order < order
-}
-
-// refresh describes n's subtree again after a change of children, and returns n.
-func (n *node[T]) refresh() *node[T] {
-	n.all, n.minOrder, n.maxOrder, n.count = n.own, n.order, n.order, 1
-	n.include(n.left)
-	n.include(n.right)
-	return n
-}
-
-func (n *node[T]) include(o *node[T]) {
-	if o != nil {
-		n.all.add(&o.all)
-		n.minOrder, n.maxOrder, n.count = min(n.minOrder, o.minOrder), max(n.maxOrder, o.maxOrder), n.count+o.count
-	}
-}
-
-// insert, remove and join return the new root.
-func (n *node[T]) insert(fresh *node[T]) *node[T] {
-	root, priority := n, fresh.priority()
-	link := &root
-	for ; n != nil && n.priority() > priority; n = *link {
-		if n.include(fresh); n.before(fresh.own.bounds.Lo, fresh.order) {
-			link = &n.right
-		} else {
-			link = &n.left
-		}
-	}
-	fresh.left, fresh.right = n.split(fresh.own.bounds.Lo, fresh.order)
-	*link = fresh.refresh()
-	return root
-}
-
-func (n *node[T]) remove(lo int64, order uint64) *node[T] {
-	switch {
-	case order == n.order:
-		return join(n.left, n.right)
-	case n.before(lo, order):
-		n.right = n.right.remove(lo, order)
-	default:
-		n.left = n.left.remove(lo, order)
-	}
-	return n.refresh()
-}
-
-// split parts the nodes before a key from the rest.
-func (n *node[T]) split(lo int64, order uint64) (low, high *node[T]) {
-	if n == nil {
-		return nil, nil
-	}
-	if n.before(lo, order) {
-		n.right, high = n.right.split(lo, order)
-		return n.refresh(), high
-	}
-	low, n.left = n.left.split(lo, order)
-	return low, n.refresh()
-}
-
-func join[T Item](low, high *node[T]) *node[T] {
-	switch {
-	case low == nil:
-		return high
-	case high == nil:
-		return low
-	case low.priority() > high.priority():
-		low.right = join(low.right, high)
-		return low.refresh()
-	}
-	high.left = join(low, high.left)
-	return high.refresh()
-}
-
-func (n *node[T]) overlaps(s region.Shape, q *extent) bool {
-	if !n.own.mayOverlap(q) {
+func (e *entry[T]) overlaps(s region.Shape, q *extent) bool {
+	if !e.own.mayOverlap(q) {
 		return false
 	}
-	own, _ := n.item.Place()
+	own, _ := e.item.Place()
 	return own.Overlaps(s)
 }
 
-// visit reports whether more items are wanted.
-func (n *node[T]) visit(s region.Shape, q *extent, after uint64, yield func(T) bool) bool {
-	for n != nil && n.maxOrder > after && n.all.bounds.Hi > q.bounds.Lo && (n.all.pitch == 0 || n.all.mayOverlap(q)) {
-		if n.own.bounds.Lo >= q.bounds.Hi {
-			n = n.left
+// visit is Since for the tree at n. It reports whether more items are wanted.
+func visit[T Item](n *node[T], s region.Shape, q *extent, after uint64, yield func(T) bool) bool {
+	for n != nil {
+		e := &n.Value
+		if e.maxOrder <= after || e.all.bounds.Hi <= q.bounds.Lo || e.all.pitch != 0 && !e.all.mayOverlap(q) {
+			break
+		}
+		if e.own.bounds.Lo >= q.bounds.Hi {
+			n = n.Left
 			continue
 		}
-		if l := n.left; l != nil && l.all.bounds.Hi > q.bounds.Lo && !l.visit(s, q, after, yield) {
+		if l := n.Left; l != nil && l.Value.all.bounds.Hi > q.bounds.Lo && !visit(l, s, q, after, yield) {
 			return false
 		}
-		if n.own.bounds.Hi > q.bounds.Lo && n.order > after && n.overlaps(s, q) && !yield(n.item) {
+		if e.own.bounds.Hi > q.bounds.Lo && n.ID > after && e.overlaps(s, q) && !yield(e.item) {
 			return false
 		}
-		n = n.right
+		n = n.Right
 	}
 	return true
 }
 
-func (n *node[T]) latest(s region.Shape, q *extent, before uint64, best *node[T]) *node[T] {
-	if n == nil || n.minOrder >= before || best != nil && n.maxOrder < best.order || !n.all.mayOverlap(q) {
+// latest is Latest for the tree at n. It returns best unless it finds a later node.
+func latest[T Item](n *node[T], s region.Shape, q *extent, before uint64, best *node[T]) *node[T] {
+	if n == nil || n.Value.minOrder >= before || best != nil && n.Value.maxOrder < best.ID || !n.Value.all.mayOverlap(q) {
 		return best
 	}
-	if n.order < before && (best == nil || n.order > best.order) && n.overlaps(s, q) {
+	if n.ID < before && (best == nil || n.ID > best.ID) && n.Value.overlaps(s, q) {
 		best = n
 	}
-	first, second := n.right, n.left
-	if first == nil || second != nil && second.maxOrder > first.maxOrder {
+	first, second := n.Right, n.Left
+	if first == nil || second != nil && second.Value.maxOrder > first.Value.maxOrder {
 		first, second = second, first
 	}
-	return second.latest(s, q, before, first.latest(s, q, before, best))
+	return latest(second, s, q, before, latest(first, s, q, before, best))
 }

@@ -1,10 +1,9 @@
-package task
+package deps
 
 import (
 	"cmp"
 	"math/bits"
 
-	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 )
 
@@ -62,9 +61,6 @@ func footprintOf(s region.Shape) footprint {
 	}
 	return f
 }
-
-// wholeBuffer overlaps every shape.
-var wholeBuffer = footprintOf(hook.Whole)
 
 // add widens f to outline the shapes of o too.
 func (f *footprint) add(o *footprint) {
