@@ -10,26 +10,18 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// A builtIn is work that the runtime does itself, in the turn of a task.
-type builtIn uint8
-
-const (
-	copyBuiltIn builtIn = iota + 1
-	discardBuiltIn
-)
-
 // Copy returns a task that copies the bytes of src, a Read, to dst, a Write. Both are
 // plain ranges of the same number of bytes, and they do not overlap. The copy is made on
 // a device, or on the host if no device has any of src or room for both. Set After, On,
 // Kinds and Priority as for any task.
 func Copy(dst, src tracker.Access) Task {
-	return Task{Args: []Arg{{kind: dataArg, access: dst.Unaligned(), builtIn: copyBuiltIn}, Data(src.Unaligned())}}
+	return Task{Args: []Arg{{kind: dataArg, access: dst.Unaligned(), builtIn: copyKind}, Data(src.Unaligned())}}
 }
 
 // Discard returns a task that gives up the bytes of a, a Write, as tracker.Buffer.Discard
 // does. They are never written back, and give tracker.ErrLost until they are rewritten.
 func Discard(a tracker.Access) Task {
-	return Task{Args: []Arg{{kind: dataArg, access: a, builtIn: discardBuiltIn}}}
+	return Task{Args: []Arg{{kind: dataArg, access: a, builtIn: discardKind}}}
 }
 
 // Unregister submits a task that unregisters buf, once every earlier task that uses it has
@@ -49,7 +41,7 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 		return nil, fmt.Errorf("task: %w", err)
 	}
 	return rt.submit(context.WithoutCancel(ctx), &Task{}, func(n *node) {
-		n.call, n.hasLast, n.args = unregister, true, append(n.args, all)
+		n.kind, n.call, n.traits, n.args = unregisterKind, unregister, lastArg, append(n.args, all)
 		n.operands = append(n.operands, operand{use: use{Task: n}, buffer: id, shape: bytes, writes: true, noLease: true})
 	})
 }
@@ -57,21 +49,23 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 // adoptBuiltIn checks a task from Copy or Discard, and makes n do its work.
 func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 	kind := t.Args[0].builtIn
-	n.copies = kind == copyBuiltIn
-	if kind == 0 || n.launches || n.host != nil || n.hasLast || n.copies && len(t.Args) != 2 || !n.copies && len(t.Args) != 1 {
+	intact := kind == copyKind && len(t.Args) == 2 || kind == discardKind && len(t.Args) == 1
+	if !intact || n.kind != fetchKind || n.has(lastArg) {
 		return errorf(ErrInvalid, "the kernel or the arguments of a Copy or Discard were changed")
 	}
+	n.kind = kind
 	var ds [2]tracker.Description
 	for i, a := range t.Args {
-		var err error
-		if ds[i], err = tr.Host().Describe(a.access.On(nil)); err != nil {
+		d, err := tr.Host().Describe(a.access.On(nil))
+		if err != nil {
 			return fmt.Errorf("task: argument %d: %w", i, err)
 		}
+		ds[i] = d
 	}
 	switch dst, src := &ds[0], &ds[1]; {
 	case !dst.Writes || src.Writes:
 		return errorf(ErrInvalid, "a Copy or Discard takes a Write, and a Copy then a Read")
-	case !n.copies:
+	case kind == discardKind:
 		access := t.Args[0].access
 		n.call = func(ctx context.Context) error { return hook.Open(tr).Discard(ctx, access) }
 	case !hook.Open(tr).Ascending(t.Args[0].access) || !hook.Open(tr).Ascending(t.Args[1].access):
@@ -80,8 +74,6 @@ func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 		return errorf(tracker.ErrRange, "a copy of bytes %v to bytes %v", src.Bytes, dst.Bytes)
 	case dst.Buffer == src.Buffer && dst.Bytes.Overlaps(src.Bytes):
 		return errorf(tracker.ErrOverlap, "a copy of bytes %v to bytes %v of the same buffer", src.Bytes, dst.Bytes)
-	default:
-		n.launches = true
 	}
 	return nil
 }
@@ -100,7 +92,7 @@ func (rt *Runtime) chooseSideOfCopyLocked(n *node) {
 		return
 	}
 	n.placements = slices.Delete(n.placements, 0, last)
-	n.launches, n.host = false, func(c *device.Call) error {
+	n.kind, n.function = hostCopyKind, func(c *device.Call) error {
 		copy(c.Args[0], c.Args[src])
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/task/internal/deps"
+	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/task/internal/testshape"
 )
 
@@ -21,15 +22,16 @@ type idleGraph struct {
 }
 
 func newIdleGraph() idleGraph {
-	rt := &Runtime{byteSets: deps.NewTable(edges{})}
-	rt.workers = []*worker{{rt: rt}}
+	rt := &Runtime{graph: graph{byteSets: deps.NewTable(edges{})}}
+	rt.workers = []*worker{{rt: rt, load: rt.estimates.NewDevice()}}
 	rt.mu.Lock() // for good
 	return idleGraph{rt, rt.host()}
 }
 
 // add submits a kernel on plain slices, of which the tracker hears nothing.
 func (g idleGraph) add(ops ...operand) *Handle {
-	n := &node{nodeCore: nodeCore{worker: g.w, launches: true, args: make([]Arg, 1)}}
+	n := &node{nodeCore: nodeCore{kind: kernelKind, args: make([]Arg, 1)}}
+	n.place(&placement{worker: g.w})
 	for _, op := range ops {
 		op.Task, op.buffer = n, plainSlices
 		n.operands = append(n.operands, op)
@@ -37,14 +39,14 @@ func (g idleGraph) add(ops ...operand) *Handle {
 	h := &Handle{node: n}
 	n.handle = h
 	g.rt.addLocked(n, nil)
-	g.rt.startLocked(n)
+	g.rt.beginLocked(n)
 	return h
 }
 
 // finish ends the ready task at index i.
 func (g idleGraph) finish(i int) {
-	n := g.w.free.entries[i].node
-	g.w.unreadyLocked(n)
+	n := g.w.ready.free.entries[i].node
+	n.setPhaseLocked(taken, 1)
 	g.rt.landLocked(n, nil, 1, g.w)
 }
 
@@ -124,8 +126,8 @@ func TestJoinsOrderAndFailExactlyTheTasksThatEdgesWould(t *testing.T) {
 				}
 			case r.IntN(30) == 0:
 				g.rt.byteSets.DropIdle()
-			case g.w.free.Len() > 0:
-				g.finish(r.IntN(g.w.free.Len()))
+			case g.w.ready.free.Len() > 0:
+				g.finish(r.IntN(g.w.ready.free.Len()))
 			}
 			for _, m := range all {
 				m.check(t)
@@ -136,7 +138,7 @@ func TestJoinsOrderAndFailExactlyTheTasksThatEdgesWould(t *testing.T) {
 }
 
 func (g idleGraph) checkNothingIsLeft(t *testing.T) {
-	sets, last := &g.rt.byteSets, newJoin()
+	sets, last := &g.rt.byteSets, newNode()
 	sets.FollowBuffer(last, plainSlices)
 	if last.predecessors > 0 || sets.Producer(plainSlices, hook.Whole) != nil {
 		t.Fatal("a summary has tasks that have ended")
@@ -184,7 +186,7 @@ func TestEdgesDoNotGrowWithTheCrowd(t *testing.T) {
 		}
 		for i := 0; i < len(todo); i++ {
 			for _, e := range todo[i].successors {
-				if edges++; e.to.isJoin() && !seen[e.to] {
+				if edges++; e.to.kind == joinKind && !seen[e.to] {
 					seen[e.to], todo = true, append(todo, e.to)
 				}
 			}
@@ -201,10 +203,15 @@ func TestAChainThatSharesAnInputCanShareOneFlight(t *testing.T) {
 	for range 100 {
 		chain = append(chain, g.add(operand{shape: span(0, 8), reads: true, writes: true}, operand{shape: span(8, 16), reads: true}).node)
 	}
-	for i, next := range chain[1:] {
-		if chain[i].nextInChainLocked() != next {
-			t.Fatalf("the flight ends at task %d", i)
-		}
+	timing := g.rt.estimates.Timing(new(estimate.Kernel), [3]int{}, 0)
+	timing.Observe(g.w.load, 0)
+	for _, n := range chain {
+		n.load.Timing = timing
+	}
+	var b batch
+	b.gatherLocked(chain[0])
+	if !slices.Equal(b.nodes, chain) {
+		t.Fatalf("the flight ends at task %d", len(b.nodes))
 	}
 }
 
@@ -233,8 +240,8 @@ func BenchmarkOrder(b *testing.B) {
 					for i := range n {
 						g.add(crowds[name](i, n))
 					}
-					for g.w.free.Len() > 0 {
-						g.finish(g.w.free.Len() - 1)
+					for g.w.ready.free.Len() > 0 {
+						g.finish(g.w.ready.free.Len() - 1)
 					}
 				}
 				b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/task")

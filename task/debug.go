@@ -12,12 +12,12 @@ import (
 // would tell the user nothing.
 func (f *flight) nameLeases(leases tracker.Leases) {
 	const most = 4
-	names, use := make([][]string, len(leases)), 0
+	names, part := make([][]string, len(leases)), 0
 	for _, n := range f.nodes {
 		for lease := range n.operands {
 			name := fmt.Sprintf("argument %d of %s", n.operands[lease].arg, n.nameOn(f.queue.worker))
-			if f.sets != nil {
-				lease, use = int(f.uses[use].set), use+1
+			if f.sharesLeases() {
+				lease, part = int(f.parts[part].share), part+1
 			}
 			if len(names[lease]) < most && !slices.Contains(names[lease], name) {
 				names[lease] = append(names[lease], name)

@@ -22,32 +22,36 @@
 // Everything here is safe for concurrent use.
 package task
 
-// The words of this package, in the order in which a task meets them:
+// The problem is to keep each device and its link busy, and yet give the result of running the
+// tasks one by one. So a task is launched before its predecessors have ended and before its bytes
+// have arrived, and the device does the waiting. These are the words, as a task meets them:
 //
-//	operand    an argument that takes device memory                       node.go
-//	private    a buffer that lasts for one task                           private.go
-//	placement  a worker that can run the task; the Policy picks one       placement.go, place.go
-//	worker     one memory, and the tasks placed on it                     worker.go
-//	stage      how far a task has come, in its worker's expected load     estimate.go
-//	node       the task in the graph of those that are unfinished         graph.go, advance.go
-//	combiner   a second node, for a task with a reduction                 reduce.go
-//	byte set   a range or view, with its latest writer and readers        byteset.go
-//	footprint  an outline of some byte sets, to search them together      footprint.go, tree.go
-//	join       a node with no task, which stands for many predecessors    conflict.go
-//	turn       the place of a tracker's call among the tasks             turn.go, unfinished.go
-//	hint       when a device next needs a byte set, for eviction          hint.go
-//	open       launched, so that successors can be launched behind it     follow.go
-//	settle     to place a task again, once its predecessors are launched  rebalance.go
-//	window     how far a worker's launches may run ahead                  ready.go
-//	runner     one of a worker's goroutines, which takes a ready task     runner.go
-//	hand-off   giving a task that has to wait a goroutine of its own      wait.go, last.go
-//	move       placing a task again after a driver has refused it memory  move.go
-//	flight     tasks on a device's queue under one set of leases          launch.go, flight.go
-//	chain      a flight of several tasks on the same bytes                chain.go
-//	series     a flight of several tasks on changing bytes                series.go
-//	land       to give a task that has been run back to the graph         advance.go
+//	node       a task in the graph of those that are unfinished             node.go, graph.go
+//	kind       what a node is: a kernel, a Host function, a join...         kind.go
+//	phase      who has a node; these are its states                         phase.go, advance.go
+//	operand    an argument that takes device memory                         node.go
+//	private    a buffer that lasts for one task                             private.go
+//	worker     one memory, and the tasks placed on it                       worker.go
+//	placement  a worker that can run the task; the Policy picks one         placement.go, place.go
+//	byte set   a range or view, with its latest writer and readers          internal/deps
+//	join       a node with no task, which stands for many predecessors      internal/deps
+//	combiner   a second node, for a task with a reduction                   reduce.go
+//	hint       when a device next needs a byte set, for eviction            hint.go
+//	open       launched, so that successors can be launched behind it       follow.go
+//	window     how far a worker's launches may run ahead                    window.go
+//	runner     one of a worker's goroutines, which takes a ready task       runner.go
+//	park       to give a task that has to wait a goroutine of its own       park.go
+//	flight     what is on a device's queue under one set of leases          launch.go, flight.go
+//	batch      several short kernels in one flight                          batch.go
+//	land       to give a task back to the graph, with its result            advance.go
+//	turn       the place of a call of the tracker among the tasks           turn.go
 //
-// A function whose name ends in Locked needs Runtime.mu, and the build tag selfcheck
-// asserts that. The lock is never held across a driver call or a wait. It comes
-// before the tracker's own locks, which Hint, Describe and Retain take.
-// flight.mu comes before those too, and is never held with Runtime.mu.
+// Runtime.mu guards the graph, the workers, and the data of packages deps and estimate. A function
+// whose name ends in Locked needs that lock and never drops it. The lock is not held across a driver
+// call or a wait. The order of locks is:
+//
+//	Runtime.mu
+//	    failures.mu
+//	    the tracker's own, which Hint, Describe and Retain take
+//	flight.mu
+//	    the tracker's own

@@ -30,7 +30,7 @@ func (rt *Runtime) holdUp(n *node, reason error) (done func()) {
 // oldestLocked returns the oldest of some nodes that is an unfinished task, or nil.
 func oldestLocked(nodes iter.Seq[*node]) (oldest *node) {
 	for n := range nodes {
-		if !n.isJoin() && n.handle.State() < Done && (oldest == nil || n.seq < oldest.seq) {
+		if n.kind != joinKind && n.handle.State() < Done && (oldest == nil || n.seq < oldest.seq) {
 			oldest = n
 		}
 	}
@@ -42,7 +42,7 @@ func (rt *Runtime) waitErrorLocked(n *node, err error) *tracker.WaitError {
 	if n == nil {
 		return &tracker.WaitError{For: "earlier tasks", Err: err}
 	}
-	if n.combines && n.partner != nil {
+	if n.kind == combineKind && n.partner != nil {
 		n = n.partner
 	}
 	e := &tracker.WaitError{For: fmt.Sprintf("%v (%v)", n, n.handle.State()), Err: err}
@@ -54,7 +54,8 @@ func (rt *Runtime) waitErrorLocked(n *node, err error) *tracker.WaitError {
 		e.For += fmt.Sprintf(", behind %v (%v)", blocker, blocker.handle.State())
 	}
 	var cause string
-	if cause, e.Leases = rt.causeLocked(blocker); cause != "" {
+	cause, e.Leases = rt.causeLocked(blocker)
+	if cause != "" {
 		e.For += ", which waits for " + cause
 	}
 	return e
@@ -67,7 +68,8 @@ func (rt *Runtime) blockerLocked(n *node) *node {
 	for _, blocker := range slices.SortedFunc(maps.Keys(rt.heldUp), func(a, b *node) int { return cmp.Compare(a.seq, b.seq) }) {
 		for todo := []*node{blocker}; len(todo) > 0; {
 			p := todo[len(todo)-1]
-			if todo = todo[:len(todo)-1]; p == n {
+			todo = todo[:len(todo)-1]
+			if p == n {
 				return blocker
 			}
 			if p.visit != rt.walks && p.seq < n.seq {
@@ -87,7 +89,7 @@ func (rt *Runtime) causeLocked(n *node) (cause string, leases []string) {
 	for i := range n.operands {
 		op := &n.operands[i]
 		bytes, write := op.shape, op.writes
-		if n.args[op.arg].last && n.phase >= started {
+		if op.isLast() && n.phase >= started {
 			bytes, write = hook.Whole, true
 		}
 		if buffer, leases := hook.Open(rt.tracker).InTheWay(op.buffer, bytes, write); buffer != "" {

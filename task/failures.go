@@ -58,7 +58,8 @@ func (fs *failures) add(err error, g *Group) *failure {
 	f := &failure{error: err, tally: *t}
 	f.tally.uncollected++
 	fs.uncollected++
-	if fs.first = slices.DeleteFunc(fs.first, (*failure).isCollectedLocked); len(fs.first) < most {
+	fs.first = slices.DeleteFunc(fs.first, (*failure).isCollectedLocked)
+	if len(fs.first) < most {
 		fs.first = append(fs.first, f)
 	}
 	return f

@@ -2,11 +2,9 @@ package task
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/hook"
@@ -14,7 +12,7 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// A flight is a task, or a chain of them, on a device's queue under one set of leases. It
+// A flight is a task, or a batch of them, on a device's queue under one set of leases. It
 // lands when its commands have ended.
 //
 // It keeps each lease until then, unless a follower needs the bytes. Ending them all at the
@@ -22,21 +20,18 @@ import (
 // upload could be given the room of a kernel that has yet to run, and wait for it.
 type flight struct {
 	// Set by its runner before it takes off, and then immutable.
-	queue     *queue
-	nodes     []*node
-	sets      []seriesSet    // one for each lease, if it is a series
-	uses      []seriesUse    // of that series
-	events    []device.Event // for a prefix of nodes
-	refusal   error          // why the node after those was not launched
-	fetches   []device.Event // of its own copies
-	follows   []device.Event // of its predecessors, if it has fetches or is observed
-	shareable bool           // its leases suit any task on the same bytes
-	waits     bool           // it waits for some event
-	private   privateBuffers
-	bytes     int64 // under its leases
-	fetched   int64 // of those, the ones that were missing
-	taken     instant
-	launched  instant
+	queue *queue
+	batch
+	events   []device.Event // for a prefix of nodes
+	refusal  error          // why the node after those was not launched
+	fetches  []device.Event // of its own copies
+	follows  []device.Event // of its predecessors, if it has fetches or is observed
+	waits    bool           // it waits for some event
+	private  privateBuffers
+	bytes    int64 // under its leases
+	fetched  int64 // of those, the ones that were missing
+	taken    instant
+	launched instant
 
 	// Guarded by Runtime.mu.
 	next     *flight // on its queue
@@ -53,8 +48,16 @@ type flight struct {
 	fetchErr error   // the first among fetches
 }
 
-// newFlightLocked reuses a flight if it can.
-func (q *queue) newFlightLocked(n *node, at instant) *flight {
+// newFlightLocked puts a flight for n in w's window, for q or if that is nil for the emptiest queue.
+func (w *worker) newFlightLocked(n *node, q *queue, at instant) *flight {
+	if q == nil {
+		q = w.emptiestQueueLocked()
+	}
+	if w.window.flights == 0 {
+		w.load.Began(at)
+	}
+	w.window.flights++
+	q.flights++
 	f := q.spare
 	if f == nil {
 		f = new(flight)
@@ -69,34 +72,10 @@ func (q *queue) newFlightLocked(n *node, at instant) *flight {
 // look at it.
 func (f *flight) recycleLocked() {
 	if q := f.queue; !f.followed && f.results == nil {
-		*f = flight{nodes: recycle.Emptied(f.nodes), events: recycle.Emptied(f.events), next: q.spare}
+		f.cut(0)
+		*f = flight{batch: f.batch, events: recycle.Emptied(f.events), next: q.spare}
 		q.spare = f
 	}
-}
-
-// A queue is a device's queue, and the goroutine that lands its flights.
-type queue struct {
-	// Immutable.
-	worker *worker
-	native device.Queue
-
-	// Guarded by Runtime.mu.
-	first, last *flight // launched, and not yet landed
-	flights     int     // those, and the others of the worker's window that were given this queue
-	spare       *flight // a list
-	wake        sync.Cond
-
-	lastEnd instant // of a flight; owned by the goroutine
-}
-
-func (w *worker) emptiestQueueLocked() *queue {
-	best := w.queues[0]
-	for _, q := range w.queues[1:] {
-		if q.flights < best.flights {
-			best = q
-		}
-	}
-	return best
 }
 
 // takeOffLocked gives f, which has been launched, to its queue, and lets tasks follow it.
@@ -109,13 +88,14 @@ func (f *flight) takeOffLocked(at instant, self *worker) {
 		q.last.next = f
 	}
 	q.last = f
-	q.worker.fetching, q.worker.lastLaunched = q.worker.fetching+f.fetched, f.nodes[len(f.events)-1]
+	q.worker.window.fetching += f.fetched
 	for i, ev := range f.events {
 		n := f.nodes[i]
-		switch n.flight, n.event = f, ev; {
+		n.flight, n.event = f, ev
+		switch {
 		case i < len(f.events)-1 && len(n.successors) == 1:
 			n.open = true // its one successor is in f, and has no need to know
-		case !n.copiesBack:
+		case !n.has(copiedBackArg):
 			q.worker.rt.openLocked(n, at, self)
 		}
 	}
@@ -125,8 +105,8 @@ func (f *flight) leaveWindowLocked() {
 	if f.inWindow {
 		f.inWindow = false
 		f.queue.flights--
-		f.queue.worker.flights--
-		f.queue.worker.full = false
+		f.queue.worker.window.flights--
+		f.queue.worker.window.full = false
 	}
 }
 
@@ -142,90 +122,11 @@ func (f *flight) releaseEarly(lease int) {
 // releaseAfterEvents ends one of f's leases, whose effect the tracker then takes from f's events.
 func (f *flight) releaseAfterEvents(leases tracker.Leases, i int) {
 	first, last := f.events[0], f.events[len(f.events)-1]
-	if f.sets != nil && f.sets[i].writes {
+	if f.sharesLeases() && f.shares[i].writes {
 		first = f.endOf(i)
 		last = first
 	}
 	hook.Open(f.queue.worker.rt.tracker).ReleaseAfter(leases[i], first, last)
-}
-
-// serve lands q's flights until the runtime is closed.
-func (q *queue) serve() {
-	rt := q.worker.rt
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	for !rt.closed {
-		f := q.first
-		if f == nil {
-			q.wake.Wait()
-			continue
-		}
-		rt.mu.Unlock()
-		times := f.await()
-		slow := f.nodes[0].hasPrivate || f.nodes[0].hasLast // then it is alone in its flight
-		if !slow {
-			f.endLeases()
-		}
-		rt.mu.Lock()
-		if q.first, f.next = f.next, nil; q.first == nil {
-			q.last = nil
-		}
-		q.worker.fetching -= f.fetched
-		if f.measureLocked(times); slow {
-			rt.goroutines.Go(f.landSlowly)
-		} else {
-			f.landLocked(times.ended)
-			f.recycleLocked()
-		}
-	}
-}
-
-// flightTimes are when a flight's phases ended, as far as its queue saw.
-type flightTimes struct {
-	fetched      instant // zero unless the queue had to wait for that
-	began, ended instant // of its commands
-}
-
-// await waits for f's commands, and sets its results.
-func (f *flight) await() (t flightTimes) {
-	q, rt := f.queue, f.queue.worker.rt
-	var waited bool
-	if waited, f.fetchErr = outlast(f.fetches); waited {
-		t.fetched = rt.now()
-	}
-	t.began = max(f.launched, q.lastEnd, t.fetched)
-	waited, earlier := outlast(f.follows)
-	if waited {
-		t.began = rt.now()
-	}
-	if earlier != nil {
-		f.fetchErr = nil // it may be that one's
-	}
-	// The queue runs in order, so waiting for the last event first sleeps only once.
-	ctx, last := context.Background(), len(f.events)-1
-	if err := f.events[last].Wait(ctx); err != nil { // an earlier failure reaches the last
-		f.results = make([]error, len(f.events))
-		for i, ev := range f.events {
-			f.results[i] = ev.Wait(ctx)
-		}
-	}
-	t.ended = rt.now()
-	if q.lastEnd = t.ended; rt.observers.Any() {
-		f.tellObservers(t)
-	}
-	return t
-}
-
-// outlast waits for all of events. It reports whether it had to, and the first error.
-func outlast(events []device.Event) (waited bool, first error) {
-	for _, ev := range events {
-		done, err := ev.Poll()
-		if !done {
-			waited, err = true, ev.Wait(context.Background())
-		}
-		first = cmp.Or(first, err)
-	}
-	return waited, first
 }
 
 // skipped reports whether a command never ran.
@@ -237,16 +138,17 @@ func (f *flight) skipped(i int) bool {
 func (f *flight) endLeases() {
 	f.mu.Lock()
 	leases, n := f.leases, f.nodes[0]
-	switch f.leases = nil; {
+	f.leases = nil
+	switch {
 	case f.skipped(0):
 		leases.Cancel()
-	case f.results != nil && f.sets != nil:
+	case f.results != nil && f.sharesLeases():
 		for i := range leases {
 			f.releaseAfterEvents(leases, i)
 		}
 	case f.results != nil:
 		hook.Open(f.queue.worker.rt.tracker).Fail(leases, cmp.Or(f.results...))
-	case n.copiesBack: // nothing follows it, so nothing waits for the lock meanwhile
+	case n.has(copiedBackArg): // nothing follows it, so nothing waits for the lock meanwhile
 		if err := f.private.releaseAndCopyBack(n, leases); err != nil {
 			f.results = []error{fmt.Errorf("copying its outputs back: %w", err)}
 			f.waits = false
@@ -257,78 +159,4 @@ func (f *flight) endLeases() {
 	f.mu.Unlock()
 	f.private.end()
 	f.queue.worker.leasing.Add(-1)
-}
-
-// landSlowly lands a flight whose end may wait: for downloads, a teardown or a user's lease.
-func (f *flight) landSlowly() {
-	w, n := f.queue.worker, f.nodes[0]
-	rt := w.rt
-	if f.endLeases(); n.hasLast && f.results == nil {
-		rt.mu.Lock()
-		n.stopRetainingLocked()
-		rt.mu.Unlock()
-		// A short wait lets the next task use the room that n frees.
-		timer := time.AfterFunc(briefWait, func() {
-			rt.mu.Lock()
-			defer rt.mu.Unlock()
-			if f.inWindow {
-				n.setStageLocked(noStage)
-				f.leaveWindowLocked()
-				w.wakeRunnerLocked()
-			}
-		})
-		_ = n.evictLast() // it fails no task that has a kernel
-		timer.Stop()
-	}
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	f.landLocked(rt.now())
-}
-
-// measureLocked updates the estimates. A kernel's time is counted from the landing before
-// it, so kernels that share the device share its time.
-func (f *flight) measureLocked(t flightTimes) {
-	w := f.queue.worker
-	if t.fetched > 0 && f.fetched > 0 && f.results == nil {
-		w.rt.link.observeLocked(f.fetched, time.Duration(t.fetched-max(f.taken, w.lastFetched)))
-		w.lastFetched = max(w.lastFetched, t.fetched)
-	}
-	each := time.Duration(max(t.ended-max(t.began, w.busySince), 0)) / time.Duration(len(f.events))
-	w.busySince = max(w.busySince, t.ended)
-	var previous *timing
-	for _, n := range f.nodes[:len(f.events)] {
-		if n.timing != previous && n.timing != nil && f.results == nil {
-			n.timing.observeLocked(w, each)
-		}
-		previous = n.timing
-	}
-}
-
-// landLocked gives f's tasks back to the graph.
-func (f *flight) landLocked(at instant) {
-	w := f.queue.worker
-	w.rt.landings.Add(1)
-	f.leaveWindowLocked()
-	for i, n := range f.nodes {
-		n.flight, n.ran = nil, i < len(f.events) && !f.skipped(i)
-		w.rt.landLocked(n, f.resultOf(i), at, w)
-	}
-	w.wakeRunnerLocked()
-	w.askForWorkLocked()
-}
-
-func (f *flight) resultOf(i int) error {
-	switch {
-	case i == len(f.events):
-		return f.refusal
-	case i > len(f.events):
-		return errAgain
-	case f.results == nil:
-		return nil
-	case !f.skipped(i):
-		return f.results[i]
-	case i == 0 && f.fetchErr != nil && !mayPass(f.fetchErr):
-		return f.fetchErr
-	}
-	return errAgain
 }

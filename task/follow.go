@@ -32,13 +32,11 @@ func (n *node) closeLocked() {
 	n.open = false
 	for _, e := range n.successors {
 		s := e.to
-		if s.dropBehindLocked(n); s.isJoin() {
+		s.dropBehindLocked(n)
+		if s.kind == joinKind {
 			s.closeLocked()
-		} else if s.phase == ready {
-			s.worker.unreadyLocked(s)
-			if s.phase = waiting; s.err == nil {
-				s.handle.state.Store(uint32(Waiting))
-			}
+		} else if s.phase == due || s.phase == ready {
+			s.setPhaseLocked(waiting, 0)
 		}
 	}
 }
@@ -58,21 +56,21 @@ func (n *node) describeJoinLocked() {
 		} else if p.worker != n.worker {
 			n.worker = nil
 		}
-		n.hasLast = n.hasLast || p.hasLast
+		n.traits |= p.traits & lastArg
 	}
 }
 
-// canFollowLocked reports whether n can be launched behind its predecessors, which are open.
-func (n *node) canFollowLocked() bool {
-	if !n.launches || n.alone {
+// canFollowLocked reports whether n can be launched on w, behind its open predecessors.
+func (n *node) canFollowLocked(w *worker) bool {
+	if !n.launches() || n.alone {
 		return false
 	}
 	hasLast := false
 	for _, p := range n.behind {
-		if p.worker != n.worker {
+		if p.worker != w {
 			return false
 		}
-		hasLast = hasLast || p.hasLast
+		hasLast = hasLast || p.has(lastArg)
 	}
 	// A Last evicts after its kernel, which must be before the buffer's next use.
 	return !hasLast || !slices.ContainsFunc(n.launchedBeforeLocked(), func(p *node) bool { return p.evictsBufferOf(n) })
@@ -86,8 +84,8 @@ func (n *node) launchedBeforeLocked() []*node {
 	}
 	rt := n.worker.rt
 	rt.walks++
-	rt.reuse.launched = n.appendLaunchedLocked(rt.reuse.launched[:0], rt.walks)
-	return rt.reuse.launched
+	rt.launched = n.appendLaunchedLocked(rt.launched[:0], rt.walks)
+	return rt.launched
 }
 
 func (n *node) appendLaunchedLocked(all []*node, walk uint64) []*node {
@@ -95,7 +93,7 @@ func (n *node) appendLaunchedLocked(all []*node, walk uint64) []*node {
 		if p.visit == walk {
 			continue
 		}
-		if p.visit = walk; p.isJoin() {
+		if p.visit = walk; p.kind == joinKind {
 			all = p.appendLaunchedLocked(all, walk)
 		} else {
 			all = append(all, p)

@@ -2,6 +2,7 @@ package task
 
 import (
 	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/task/internal/deps"
 )
 
 // The graph has a node for each unfinished task, and an edge to it from each task
@@ -10,17 +11,42 @@ import (
 // A node stays in the graph until all that it follows have left, even if it has
 // failed and its handle says so. Later tasks may be ordered through it.
 
+// graph is the nodes of a runtime. Runtime.mu guards it.
+type graph struct {
+	seq      int64 // of the latest task or turn
+	tasks    int   // nodes other than joins
+	byteSets deps.Table[*node, setNotes]
+	waits    []*graphWait
+	walks    uint64  // over nodes, which each marks in links.visit
+	launched []*node // storage for launchedBeforeLocked
+}
+
+// links are a node's edges.
+type links struct {
+	predecessors int     // nodes still in the graph that it follows
+	behind       []*node // those of them that are open
+	successors   []edge
+	open         bool   // it is in the behind of its successors; see follow.go
+	visit        uint64 // the last of graph.walks that saw it
+	partner      *node  // the other node of a task with a reduction, while both are in the graph
+}
+
+// An edge orders two nodes. Not every edge passes a failure on: a task that merely
+// overwrites what another used has no need for it to succeed.
+type edge struct {
+	to            *node
+	passesFailure bool
+}
+
 // addLocked adds n, which has been placed, to the graph. It follows the tasks in after
-// and those that it conflicts with. The caller goes on with startLocked.
+// and those that it conflicts with. The caller goes on with beginLocked.
 func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	rt.assertLocked()
 	rt.seq++
 	rt.tasks++
 	n.seq = rt.seq
-	w := n.worker
-	w.queued++
-	w.need += n.need
-	n.setStageLocked(placedStage)
+	n.countOnWorkerLocked(1)
+	n.load.SetStage(phases[waiting].stage)
 	rt.listLocked(n)
 
 	for _, h := range after {
@@ -43,14 +69,16 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	if n.misses {
 		n.expectMissLocked()
 	}
-	n.settled = n.predecessors == 0 // then the policy has just seen all that there is to see
+	if n.mobility == tentative && n.predecessors == 0 { // the policy has just seen all that there is to see
+		n.mobility = movable
+	}
 	for i := range n.operands {
 		rt.recordLocked(&n.operands[i])
 	}
 }
 
-// startLocked sets n, which has just been added, on its way. It may leave the graph at once.
-func (rt *Runtime) startLocked(n *node) {
+// beginLocked sets n, which has just been added, on its way. It may leave the graph at once.
+func (rt *Runtime) beginLocked(n *node) {
 	rt.assertLocked()
 	if n.inherited != nil {
 		rt.failLocked(n, dependencyError(n.inherited))
@@ -62,7 +90,8 @@ func (rt *Runtime) startLocked(n *node) {
 // that is not does no harm.
 func (n *node) followLocked(p *node, passesFailure bool) {
 	if passesFailure && n.inherited == nil {
-		if n.inherited = p.err; n.isJoin() {
+		n.inherited = p.err
+		if n.kind == joinKind {
 			n.err = p.err // nothing follows a new join yet, so there is nobody to tell
 		}
 	}
@@ -70,12 +99,13 @@ func (n *node) followLocked(p *node, passesFailure bool) {
 		p.successors[last].passesFailure = p.successors[last].passesFailure || passesFailure
 		return
 	}
-	if p.isJoin() && len(p.successors) == 0 && !p.open && p.allLaunched() { // it has just been made
+	if p.kind == joinKind && len(p.successors) == 0 && !p.open && p.allLaunched() { // it has just been made
 		p.describeJoinLocked()
 		p.open = true
 	}
 	p.successors = append(p.successors, edge{n, passesFailure})
-	if n.predecessors++; p.open {
+	n.predecessors++
+	if p.open {
 		n.behind = append(n.behind, p)
 	}
 }
@@ -86,7 +116,7 @@ type edges struct{}
 func (edges) Follow(later, earlier *node, needsResult bool) { later.followLocked(earlier, needsResult) }
 
 func (edges) NewJoin() *use {
-	join := newJoin()
+	join := newNode()
 	join.operands = append(join.operands, operand{use: use{Task: join}})
 	return &join.operands[0].use
 }
@@ -95,7 +125,7 @@ func (edges) NewJoin() *use {
 // conflicts with. A Last conflicts with every task on its buffer.
 func (rt *Runtime) findConflictsLocked(op *operand) {
 	n := op.Task
-	if n.args[op.arg].last {
+	if op.isLast() {
 		rt.byteSets.FollowBuffer(n, op.buffer)
 	}
 	if op.shape.Empty() {
@@ -107,7 +137,7 @@ func (rt *Runtime) findConflictsLocked(op *operand) {
 	rt.byteSets.Enter(&op.use, n.seq, op.buffer, op.shape)
 	op.version = 0
 	// Only a task that just writes can do without the results of earlier writers.
-	if producer := rt.byteSets.Follow(&op.use, op.writes, op.reads || n.onlyFetches()); producer != nil {
+	if producer := rt.byteSets.Follow(&op.use, op.writes, op.reads || n.kind == fetchKind); producer != nil {
 		op.version = producer.Seq
 		n.misses = n.misses || producer.Task.worker != n.worker
 	}
@@ -137,7 +167,8 @@ func (rt *Runtime) recordLocked(op *operand) {
 		s.Notes.upcoming = make([]upcoming, len(rt.workers)+1)
 	}
 	// A task that starts at once would only undo its own hint.
-	if op.joinUpcomingLocked(); op.prev == nil && rt.tasks > rt.config.Queues {
+	op.joinUpcomingLocked()
+	if op.prev == nil && rt.tasks > rt.config.Queues {
 		op.updateHintsLocked()
 	}
 }

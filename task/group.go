@@ -5,8 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-
-	"github.com/residency/residency/internal/signal"
 )
 
 // A Group is some tasks of a runtime, such as those of one request, with a wait, an error
@@ -18,7 +16,6 @@ type Group struct {
 
 	// Guarded by Runtime.mu.
 	unfinished map[*Handle]struct{}
-	emptied    signal.Signal
 	firstErr   error
 	canceled   bool
 }
@@ -51,7 +48,11 @@ func (g *Group) Wait(ctx context.Context) error {
 	g.rt.mu.Lock()
 	defer g.rt.mu.Unlock()
 	for len(g.unfinished) > 0 {
-		if err := g.emptied.Wait(ctx, &g.rt.mu); err != nil {
+		emptied := g.rt.changed.Fired(g)
+		g.rt.mu.Unlock()
+		err := await(ctx, emptied)
+		g.rt.mu.Lock()
+		if err != nil {
 			return g.rt.waitErrorLocked(oldestLocked(g.nodesLocked), err)
 		}
 	}
@@ -74,7 +75,7 @@ func (g *Group) Cancel() {
 	g.rt.mu.Lock()
 	defer g.rt.mu.Unlock()
 	g.canceled = true
-	g.rt.maySubmit.Fire()
+	g.rt.changed.Fire(mayEnter{})
 	// The newest go first, so that none fails as the dependant of another.
 	for _, h := range slices.SortedFunc(maps.Keys(g.unfinished), func(a, b *Handle) int { return cmp.Compare(b.node.seq, a.node.seq) }) {
 		h.cancelLocked()
@@ -82,7 +83,8 @@ func (g *Group) Cancel() {
 }
 
 func (g *Group) removeLocked(h *Handle) {
-	if delete(g.unfinished, h); len(g.unfinished) == 0 {
-		g.emptied.Fire()
+	delete(g.unfinished, h)
+	if len(g.unfinished) == 0 {
+		g.rt.changed.Fire(g)
 	}
 }

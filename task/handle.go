@@ -16,7 +16,7 @@ type State uint32
 // behind a task that then failed, and so never ran, goes back to Waiting.
 const (
 	Waiting  State = iota // for earlier tasks
-	Ready                 // for its turn on its device
+	Ready                 // for its device to take it
 	Fetching              // taking its leases
 	Running               // launched, though its device may still wait for copies and earlier kernels
 	Done
@@ -40,16 +40,16 @@ type Times struct {
 
 // An instant is a reading of the monotonic clock, which is half the cost and a
 // third of the size of a time.Time. Zero means never.
-type instant time.Duration
+type instant = time.Duration
 
 // now counts from the runtime's own start, so that it is positive in simulated time too.
-func (rt *Runtime) now() instant { return instant(time.Since(rt.epoch)) }
+func (rt *Runtime) now() instant { return time.Since(rt.epoch) }
 
 func (rt *Runtime) timeOf(i instant) time.Time {
 	if i == 0 {
 		return time.Time{}
 	}
-	return rt.epoch.Add(time.Duration(i))
+	return rt.epoch.Add(i)
 }
 
 // A Handle follows a submitted task. It needs no release, and once the task has
@@ -121,13 +121,17 @@ func (h *Handle) Wait(ctx context.Context) error {
 	rt := h.runtime()
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	if h.State() < Done {
-		if h.done == nil {
-			h.done = make(chan struct{})
-		}
-		if err := rt.awaitLocked(ctx, h.done); err != nil {
-			return rt.waitErrorLocked(h.node, err)
-		}
+	if h.State() >= Done {
+		return h.Err()
+	}
+	if h.done == nil {
+		h.done = make(chan struct{})
+	}
+	rt.mu.Unlock()
+	err := await(ctx, h.done)
+	rt.mu.Lock()
+	if err != nil {
+		return rt.waitErrorLocked(h.node, err)
 	}
 	return h.Err()
 }
@@ -164,10 +168,11 @@ func (n *node) endHandleLocked(err error, at instant) {
 	if h.State() >= Done {
 		return
 	}
-	if n.combines {
+	if n.kind == combineKind {
 		err = n.withKernelErrLocked(err)
 	}
-	if h.err = err; err != nil {
+	h.err = err
+	if err != nil {
 		h.setStateLocked(Failed, at)
 	} else {
 		h.setStateLocked(Done, at)

@@ -1,6 +1,10 @@
 package task
 
-import "github.com/residency/residency/evict"
+import (
+	"github.com/residency/residency/evict"
+	"github.com/residency/residency/task/internal/deps"
+	"github.com/residency/residency/task/internal/estimate"
+)
 
 // An upcoming list has the operands of one byte set on one worker that have yet to
 // take their leases, oldest first. Its head says when the device next needs those
@@ -29,7 +33,7 @@ func (l *upcoming) fetchesSoonLocked(op *operand) bool {
 	if o == op {
 		o = o.next
 	}
-	return o != nil && o.Task.stage >= nearStage && o.readsSameAs(op)
+	return o != nil && o.Task.load.Stage() >= estimate.Near && o.readsSameAs(op)
 }
 
 // readsSameAs reports whether two operands of one byte set read it with no write in between.
@@ -57,7 +61,7 @@ func (s *setNotes) anywhere() *upcoming { return &s.upcoming[len(s.upcoming)-1] 
 func (op *operand) joinUpcomingLocked() {
 	n := op.Task
 	l := &op.Set.Notes.upcoming[n.worker.index]
-	if n.movable && !n.settled {
+	if n.mobility == tentative {
 		l = op.Set.Notes.anywhere()
 	}
 	// A task that is placed late may be older than some here. Only the head has to be exact.
@@ -69,7 +73,8 @@ func (op *operand) joinUpcomingLocked() {
 	for i := 0; i < furthest && prev != nil && prev.Task.seq > n.seq; i++ {
 		prev = prev.prev
 	}
-	if op.list, op.prev = l, prev; prev == nil {
+	op.list, op.prev = l, prev
+	if prev == nil {
 		op.next, l.head = l.head, op
 	} else {
 		op.next, prev.next = prev.next, op
@@ -105,8 +110,9 @@ func (n *node) leaveUpcomingLocked(hint bool) {
 		if op.list == nil {
 			continue
 		}
-		anywhere := n.movable && op.list == op.Set.Notes.anywhere()
-		switch op.leaveUpcomingLocked(); {
+		anywhere := n.mobility != pinned && op.list == op.Set.Notes.anywhere()
+		op.leaveUpcomingLocked()
+		switch {
 		case !hint:
 		case anywhere:
 			op.updateHintsLocked()
@@ -135,7 +141,7 @@ func (w *worker) hintingLocked() bool { return w.rt.seq < w.hintUntil }
 // expectMissLocked turns hints on wherever n may run.
 func (n *node) expectMissLocked() {
 	for i := range n.placements {
-		if w := n.placements[i].worker; w.device != nil && (n.movable || w == n.worker) {
+		if w := n.placements[i].worker; w.device != nil && (n.mobility != pinned || w == n.worker) {
 			w.expectMissLocked()
 		}
 	}
@@ -146,7 +152,9 @@ func (n *node) expectMissLocked() {
 func (w *worker) expectMissLocked() {
 	w.rt.assertLocked()
 	rt, was := w.rt, w.hintingLocked()
-	if w.hintUntil = rt.seq + int64(max(rt.tasks, 8192))*2; was {
+	// Turning hints on takes a step for each byte set, so they stay on for more tasks than that.
+	w.hintUntil = rt.seq + 2*int64(max(rt.tasks, deps.SpareSets))
+	if was {
 		return
 	}
 	for s := range rt.byteSets.All {
@@ -190,6 +198,6 @@ func (op *operand) hintLocked(w *worker, again bool) {
 	}
 	if next != l.hint || again && next != evict.Unknown {
 		l.hint = next
-		_ = w.memory.Hint(op.Task.args[op.arg].access, next) // the task's acquire reports a closed buffer
+		_ = w.memory.Hint(*op.access(), next) // the task's acquire reports a closed buffer
 	}
 }

@@ -17,13 +17,13 @@ import (
 // overwritesOnHost reports whether n has a Write on the host. Under its lease a device may
 // evict those bytes with no write-back, so from then on n cannot be cancelled.
 func (n *node) overwritesOnHost() bool {
-	return n.host != nil && slices.ContainsFunc(n.operands, func(op operand) bool { return op.buffer != plainSlices && !op.reads })
+	return n.way() == byFunction && slices.ContainsFunc(n.operands, func(op operand) bool { return op.buffer != plainSlices && !op.reads })
 }
 
-// checkStrides returns the error that a Stride of n would give in its turn. On the host that
-// would be too late, as overwritesOnHost explains.
+// checkStrides returns the error that a Stride of n would give when it runs, if that is on the
+// host. There it would be too late, as overwritesOnHost explains.
 func (n *node) checkStrides(t *tracker.Tracker) error {
-	for i := range n.args {
+	for i := 0; n.way() == byFunction && i < len(n.args); i++ {
 		a := &n.args[i]
 		if a.kind == strideArg && !n.operands[n.operandOf(a.n)].shape.Empty() && int(a.dim) >= hook.Open(t).Dimensions(n.args[a.n].access) {
 			return errorf(ErrInvalid, "argument %d has no dimension %d", a.n, a.dim)
@@ -40,11 +40,13 @@ func (r *runner) runOnHost(n *node, leases tracker.Leases) error {
 		return err
 	}
 	r.ran = true
-	switch err := r.worker.callWithinLimit(n, c); {
+	w := r.worker
+	err = callSafely(func() error { return w.callWithinLimit(n, c) })
+	switch {
 	case err != nil:
 		hook.Open(n.worker.rt.tracker).Fail(leases, err)
 		return err
-	case n.copiesBack:
+	case n.has(copiedBackArg):
 		return r.private.releaseAndCopyBack(n, leases)
 	}
 	leases.Release()

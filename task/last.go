@@ -11,7 +11,7 @@ import (
 )
 
 // evictsNext reports whether n, which launches nothing, has succeeded and has a Last.
-func (r *runner) evictsNext(n *node) bool { return n.hasLast && !n.launches && r.result == nil }
+func (r *runner) evictsNext(n *node) bool { return n.has(lastArg) && !n.launches() && r.result == nil }
 
 // evictElsewhere hands off n, which has run and has a Last, since evicting waits
 // for users' leases. A short wait lets the next task use the room that n frees.
@@ -29,9 +29,9 @@ func (r *runner) evictElsewhere(n *node) {
 func (n *node) evictLast() (first error) {
 	defer n.worker.rt.holdUp(n, nil)()
 	for i := range n.operands {
-		if op := &n.operands[i]; n.args[op.arg].last {
+		if op := &n.operands[i]; op.isLast() {
 			for _, w := range n.worker.rt.devices() {
-				if err := w.evict(tracker.ID(op.buffer)); n.onlyFetches() {
+				if err := w.evict(tracker.ID(op.buffer)); n.kind == fetchKind {
 					first = cmp.Or(first, err)
 				}
 			}
@@ -42,8 +42,8 @@ func (n *node) evictLast() (first error) {
 
 // evictsBufferOf reports whether n has a Last of a buffer that o uses.
 func (n *node) evictsBufferOf(o *node) bool {
-	for i := 0; n.hasLast && i < len(n.operands); i++ {
-		if op := &n.operands[i]; n.args[op.arg].last && slices.ContainsFunc(o.operands, func(p operand) bool { return p.buffer == op.buffer }) {
+	for i := 0; n.has(lastArg) && i < len(n.operands); i++ {
+		if op := &n.operands[i]; op.isLast() && slices.ContainsFunc(o.operands, func(p operand) bool { return p.buffer == op.buffer }) {
 			return true
 		}
 	}

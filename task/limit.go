@@ -7,33 +7,33 @@ import (
 )
 
 // This file keeps the functions that run on the host within Config.Queues. The number of runners does
-// not, since a task that has waited for its leases has a goroutine of its own.
+// not, since a parked task has a goroutine of its own.
 //
 // A function that calls the tracker may wait for an earlier one, which would never run if those
 // that wait had every place and every runner. So meanwhile it lends its place to earlier tasks.
 
-// hostCalls are the functions of one worker. Runtime.mu guards them.
-type hostCalls struct {
+// hostFunctions are the functions of one worker. Runtime.mu guards them.
+type hostFunctions struct {
 	begun   int
-	lenders []int64      // the seqs of those that wait for their turn
-	queued  []queuedCall // those that have yet to begin, oldest first
+	lenders []int64          // the seqs of those that wait for their turn
+	queued  []queuedFunction // those that have yet to begin, oldest first
 }
 
-type queuedCall struct {
+type queuedFunction struct {
 	seq   int64
 	begin chan struct{}
 }
 
-func (c *hostCalls) lendsTo(seq int64) bool {
-	return slices.ContainsFunc(c.lenders, func(lender int64) bool { return seq < lender })
+func (f *hostFunctions) lendsTo(seq int64) bool {
+	return slices.ContainsFunc(f.lenders, func(lender int64) bool { return seq < lender })
 }
 
-// beginCallsLocked lets as many queued functions begin as may.
-func (w *worker) beginCallsLocked() {
-	c, limit := &w.calls, w.rt.config.Queues
-	for i := 0; i < len(c.queued) && c.begun-len(c.lenders) < limit; {
-		if q := c.queued[i]; c.begun < limit || c.lendsTo(q.seq) {
-			c.begun, c.queued = c.begun+1, slices.Delete(c.queued, i, i+1)
+// beginFunctionsLocked lets as many queued functions begin as may.
+func (w *worker) beginFunctionsLocked() {
+	f, limit := &w.functions, w.rt.config.Queues
+	for i := 0; i < len(f.queued) && f.begun-len(f.lenders) < limit; {
+		if q := f.queued[i]; f.begun < limit || f.lendsTo(q.seq) {
+			f.begun, f.queued = f.begun+1, slices.Delete(f.queued, i, i+1)
 			close(q.begin)
 		} else {
 			i++
@@ -41,58 +41,47 @@ func (w *worker) beginCallsLocked() {
 	}
 }
 
-// callWithinLimit calls n's function once it has a place.
+// callWithinLimit calls n's function on this goroutine, once it has a place.
 func (w *worker) callWithinLimit(n *node, c *device.Call) error {
-	rt, begin := w.rt, make(chan struct{})
+	rt, begin, goroutine := w.rt, make(chan struct{}), thisGoroutine()
 	rt.mu.Lock()
-	w.calls.queued = append(w.calls.queued, queuedCall{n.seq, begin})
-	w.beginCallsLocked()
+	rt.callers[goroutine] = n.seq
+	w.functions.queued = append(w.functions.queued, queuedFunction{n.seq, begin})
+	w.beginFunctionsLocked()
 	rt.mu.Unlock()
 	<-begin
 	defer func() {
 		rt.mu.Lock()
 		defer rt.mu.Unlock()
-		w.calls.begun--
-		w.beginCallsLocked()
+		delete(rt.callers, goroutine)
+		w.functions.begun--
+		w.beginFunctionsLocked()
 	}()
-	return callSafely(func() error {
-		defer rt.hostFuncs().callers.enter(n.seq)()
-		return n.host(c)
-	})
+	return n.function(c)
 }
 
-// lendLocked lends the place of the function with a seq, until takeBackLocked is called. That does
-// not wait for the borrower, which may need a mutex that the lender holds.
-func (w *worker) lendLocked(seq int64) (takeBackLocked func()) {
-	c := &w.calls
-	c.lenders = append(c.lenders, seq)
-	w.beginCallsLocked()
-	w.rt.goroutines.Go((&runner{worker: w}).serveBorrowers)
-	return func() {
-		i := slices.Index(c.lenders, seq)
-		c.lenders = slices.Delete(c.lenders, i, i+1)
-	}
+// lendLocked lends the place of the function with a seq.
+func (w *worker) lendLocked(seq int64) {
+	w.functions.lenders = append(w.functions.lenders, seq)
+	w.beginFunctionsLocked()
+	w.startBorrowerLocked()
 }
 
-// serveBorrowers is serve for as long as some ready task may borrow a place.
-func (r *runner) serveBorrowers() {
-	w := r.worker
-	w.rt.mu.Lock()
-	defer w.rt.mu.Unlock()
-	for at := w.rt.now(); ; {
-		var n *node
-		for _, e := range w.free.entries {
-			if w.calls.lendsTo(e.node.seq) {
-				n = e.node
-				break
-			}
-		}
-		if n == nil {
-			w.wakeRunnerLocked() // for the tasks that r has made ready
-			return
-		}
-		if w.takeLocked(n, at) {
-			at = r.startLocked(n, at)
+// takeBackLocked undoes lendLocked. It does not wait for the borrower, which may need a mutex that
+// the lender holds.
+func (w *worker) takeBackLocked(seq int64) {
+	i := slices.Index(w.functions.lenders, seq)
+	w.functions.lenders = slices.Delete(w.functions.lenders, i, i+1)
+}
+
+func (w *worker) startBorrowerLocked() { w.rt.goroutines.Go(func() { w.serve(true) }) }
+
+// pickBorrowerLocked returns a ready task that may borrow a place, or nil.
+func (w *worker) pickBorrowerLocked() *node {
+	for _, e := range w.ready.free.entries {
+		if w.functions.lendsTo(e.seq) {
+			return e.node
 		}
 	}
+	return nil
 }

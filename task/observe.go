@@ -7,22 +7,20 @@ import (
 )
 
 // tellObservers tells the observers of f's kernels, which have just ended. They share its
-// time evenly: waking for each of a chain would slow what is being measured.
+// time evenly: waking for each of a batch would slow what is being measured.
 func (f *flight) tellObservers(t flightTimes) {
 	w := f.queue.worker
 	record := hook.Record{Kind: hook.Kernel, Memory: hook.Identify(w.memory), Bytes: f.bytes, Start: w.rt.timeOf(t.began)}
-	record.Duration = time.Duration(t.ended-t.began) / time.Duration(len(f.events))
+	record.Duration = (t.ended - t.began) / time.Duration(len(f.events))
 	for i, n := range f.nodes[:len(f.events)] {
-		if n.copies || f.skipped(i) {
+		if n.kind == copyKind || f.skipped(i) {
 			continue
 		}
-		if f.sets != nil { // the flight's leases are those of the whole series
-			record.Bytes = 0
-			for i := range n.operands {
-				record.Bytes += n.operands[i].shape.Size()
-			}
+		if f.sharesLeases() { // the flight's leases are those of the whole batch
+			record.Bytes = n.bytes()
 		}
-		if record.Name = n.built.kernel.Info().Name; f.results != nil {
+		record.Name = n.builtOn(w).kernel.Info().Name
+		if f.results != nil {
 			record.Err = f.results[i]
 		}
 		w.rt.observers.Tell(record)

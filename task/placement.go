@@ -1,13 +1,16 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/task/internal/deps"
+	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/tracker"
 )
 
@@ -20,7 +23,63 @@ type placement struct {
 
 	// Guarded by Runtime.mu.
 	refused  refusal
-	transfer time.Duration // as in the latest Candidate
+	copyTime time.Duration // as in the latest Candidate
+}
+
+// placing is where a node is placed, and where else it could be.
+type placing struct {
+	placements []placement // the workers that can run it
+	resident   []int64     // for each placement and operand, the bytes that were there when last described
+	siblings   *[]*Handle  // the copies of its Prefetch, which keep apart, or nil; Runtime.mu guards the list
+	placed     *placement
+	worker     *worker       // that of placed; for a join, see describeJoinLocked
+	load       estimate.Task // Runtime.mu guards it
+	mobility   mobility
+	misses     bool // some of its bytes were not on the worker
+	alone      bool // it is launched only once its predecessors have ended and its bytes are in place
+}
+
+// A mobility is what a Rebalancer may still do with a task. It only ever falls.
+type mobility uint8
+
+const (
+	pinned    mobility = iota // nothing
+	movable                   // move it once, while it is ready
+	tentative                 // also place it again, once its predecessors have been launched
+)
+
+// place makes o the placement of n.
+func (n *node) place(o *placement) {
+	n.placed, n.worker, n.misses = o, o.worker, false
+	for i := range n.operands {
+		n.misses = n.misses || n.resident[o.resident+i] < n.operands[i].shape.Size()
+	}
+	load := o.worker.load
+	if !n.launches() && o.copyTime == 0 { // it takes none of a device's time
+		load = nil
+	}
+	n.load.Place(load, o.need, o.copyTime)
+}
+
+// countOnWorkerLocked adds n to its worker's unfinished tasks, or with a sign of -1 undoes that.
+func (n *node) countOnWorkerLocked(sign int) {
+	n.worker.queued += sign
+	n.worker.need += int64(sign) * n.placed.need
+}
+
+// placementOn returns nil if n cannot run on w.
+func (n *node) placementOn(w *worker) *placement {
+	for i := range n.placements {
+		if n.placements[i].worker == w {
+			return &n.placements[i]
+		}
+	}
+	return nil
+}
+
+// noPlacement returns the error for a task with no placement, given that of listPlacements.
+func (n *node) noPlacement(unsuitable error) error {
+	return cmp.Or(unsuitable, errorf(ErrNoDevice, "kernel %q", n.kernel.name))
 }
 
 // listPlacements fills n.placements. It returns why the first worker that suits the
@@ -30,7 +89,7 @@ func (rt *Runtime) listPlacements(t *Task, n *node) (reason error) {
 		if !w.suits(t, n) {
 			continue
 		}
-		if err := w.addPlacement(n, t.Kernel); reason == nil {
+		if err := w.addPlacement(n); reason == nil {
 			reason = err
 		}
 	}
@@ -43,7 +102,7 @@ func (w *worker) suits(t *Task, n *node) bool {
 	switch {
 	case w.device == nil:
 		return w.suitsHost(t, n)
-	case n.host != nil || n.call != nil:
+	case n.way() == byFunction || n.way() == byCall:
 		return false
 	}
 	return !t.onlyJoins() && w.device.Err() == nil &&
@@ -57,13 +116,13 @@ func (w *worker) suitsHost(t *Task, n *node) bool {
 	allowed := named || len(t.On)+len(t.Kinds) == 0
 	switch {
 	case w == w.rt.hostFuncs():
-		return allowed && (n.host != nil || n.copies)
-	case n.launches || n.host != nil:
+		return allowed && (n.way() == byFunction || n.kind == copyKind)
+	case n.launches() || n.way() == byFunction:
 		return false
-	case n.call != nil:
+	case n.way() == byCall:
 		return allowed
 	}
-	return named || t.onlyJoins() // a task that only joins others takes no device's turn
+	return named || t.onlyJoins() // a task that only joins others takes no place on a device
 }
 
 func (t *Task) onlyJoins() bool {
@@ -71,13 +130,13 @@ func (t *Task) onlyJoins() bool {
 }
 
 // addPlacement adds w to n's placements, or says why it cannot run n.
-func (w *worker) addPlacement(n *node, k Kernel) error {
-	if k.program != nil && !k.isNativeOn(w) { // a native function needs no grid
+func (w *worker) addPlacement(n *node) error {
+	if n.kind == kernelKind && !n.kernel.isNativeOn(w) { // a native function needs no grid
 		l := device.Launch{Kernel: check.AnyKernel{}, Global: n.global, Local: n.local, Offset: n.offset}
 		if err := check.Launch(l, &w.info); err != nil {
 			return fmt.Errorf("task: on %v: %w", w.memory, err)
 		}
-		if n.localBytes > w.info.LocalMemory {
+		if n.localBytes() > w.info.LocalMemory {
 			return errorf(ErrInvalid, "%v has only %d bytes of local memory", w.memory, w.info.LocalMemory)
 		}
 	}
@@ -104,6 +163,16 @@ func (w *worker) addPlacement(n *node, k Kernel) error {
 	return nil
 }
 
+// localBytes returns the sum of n's Local arguments.
+func (n *node) localBytes() (sum int64) {
+	for i := range n.args {
+		if a := &n.args[i]; a.kind == localArg {
+			sum += min(a.n, math.MaxInt64-sum)
+		}
+	}
+	return sum
+}
+
 // describe fills in op's bytes and mode. It returns how much of w's budget op takes,
 // and how many of its bytes are on w.
 func (w *worker) describe(n *node, op *operand) (need, resident int64, err error) {
@@ -121,7 +190,7 @@ func (w *worker) describe(n *node, op *operand) (need, resident int64, err error
 	if err != nil {
 		return 0, 0, err
 	}
-	if !d.Reads && w.device == nil && n.onlyFetches() {
+	if !d.Reads && w.device == nil && n.kind == fetchKind {
 		return 0, 0, fmt.Errorf("a Write on the host has nothing to fetch: %w", ErrInvalid)
 	}
 	op.buffer, op.shape, op.reads, op.writes = uint64(d.Buffer), d.Bytes, d.Reads, d.Writes
@@ -134,7 +203,7 @@ func (w *worker) describe(n *node, op *operand) (need, resident int64, err error
 // evictsOnly reports whether op needs no lease on w. With no kernel to use them,
 // the bytes of a Last would go to a device only to be evicted.
 func (n *node) evictsOnly(op *operand, w *worker) bool {
-	return n.onlyFetches() && n.args[op.arg].last && w.device != nil
+	return n.kind == fetchKind && op.isLast() && w.device != nil
 }
 
 // earlierOperands finds the operands of a task that may share a replica with an earlier
@@ -148,7 +217,7 @@ type earlierOperands struct {
 // overlap reports whether the last of ops shares a byte of a buffer with another.
 // Each call passes more operands than the one before.
 func (e *earlierOperands) overlap(ops []operand) bool {
-	const few = 128 // comparing each pair of so few is faster than the table
+	const few = 128 // comparing each pair of so few is faster than the index
 	op, earlier := &ops[len(ops)-1], ops[:len(ops)-1]
 	if op.buffer == plainSlices {
 		return false

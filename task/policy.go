@@ -3,6 +3,7 @@ package task
 import (
 	"time"
 
+	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/tracker"
 )
 
@@ -18,7 +19,7 @@ type Policy interface {
 }
 
 // A Rebalancer is a Policy that may change its mind, since a device that was the best at
-// Submit may not be by the task's turn. For a kernel that had to wait for other tasks, Place
+// Submit may not be by the time the task can run. For a kernel that had to wait for other tasks, Place
 // is asked again once those have all been launched. Later, while the task is ready and
 // another device is short of work, Move is asked about that device.
 //
@@ -117,7 +118,7 @@ func (earliestFinish) Move(c Choice) bool {
 		return false
 	}
 	from, to := &c.Candidates[0], &c.Candidates[1]
-	noise := to.KernelTime/8 + copyLatency // so that a small error in the estimates moves nothing
+	noise := to.KernelTime/8 + estimate.CopyLatency // so that a small error in the estimates moves nothing
 	return to.finish()+max(to.CopyTime-from.CopyTime, 0)+noise < from.finish()
 }
 
@@ -140,7 +141,7 @@ func (firstFit) Place(c Choice) int {
 	return best
 }
 
-// RoundRobin returns a policy that takes the devices in turn.
+// RoundRobin returns a policy that takes the devices one after another.
 func RoundRobin() Policy { return new(roundRobin) }
 
 type roundRobin struct{ next int }

@@ -3,9 +3,11 @@ package task
 import (
 	"context"
 	"errors"
+	"unsafe"
 
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/recycle"
+	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
 )
 
@@ -18,6 +20,22 @@ type privateBuffer struct {
 }
 
 type privateBuffers []privateBuffer
+
+// describePrivate fills in op, whose argument is a private buffer.
+func (op *operand) describePrivate(a *Arg, t *tracker.Tracker) error {
+	op.buffer = plainSlices
+	if a.kind == scratchArg || a.kind == reduceArg {
+		return nil
+	}
+	_, _, err := tracker.Find(t, a.host)
+	if err == nil || errors.Is(err, tracker.ErrType) || errors.Is(err, tracker.ErrRange) || errors.Is(err, tracker.ErrOverlap) {
+		return errorf(tracker.ErrOverlap, "argument %d is a plain slice within a buffer", op.arg)
+	}
+	at := int64(uintptr(unsafe.Pointer(&a.host[0]))) // the slice has escaped, so it does not move
+	op.shape = region.Contiguous(region.Range{Lo: at, Hi: at + int64(len(a.host))})
+	op.reads, op.writes = a.kind != outArg, a.kind != inArg
+	return nil
+}
 
 func newPrivateBuffer(t *tracker.Tracker, a *Arg) (b privateBuffer, err error) {
 	b.arg = a

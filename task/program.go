@@ -8,6 +8,7 @@ import (
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/internal/native"
+	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/tracker"
 )
 
@@ -63,91 +64,133 @@ func (e *builtKernel) admit(n *node) error {
 	return nil
 }
 
-// builtLocked returns n's kernel on w, or nil unless it is there and takes n's arguments.
-func (w *worker) builtLocked(n *node) *builtKernel {
-	w.rt.assertLocked()
-	if e := w.kernels[n.kernel]; e != nil && e.admit(n) == nil {
-		return e
-	}
-	return nil
+// A knownKernel is what a runtime knows of a Kernel. Runtime.mu guards it.
+type knownKernel struct {
+	Kernel
+	timings estimate.Kernel
+	on      []kernelOnWorker
 }
 
-// buildEverywhereLocked finds n's kernel on every device that n may move to, building on
-// them all at once. Otherwise the first device would take all the tasks, and with them all
-// the data, while the others compile. It unlocks rt.mu while it waits, and fails only with ctx.
-func (rt *Runtime) buildEverywhereLocked(ctx context.Context, n *node) error {
-	rt.assertLocked()
-	k := n.kernel
-	for _, o := range n.placements {
-		if w := o.worker; !w.sought[k] && w.builds[k.program] == nil {
-			rt.startBuildLocked(w, k.program)
+type kernelOnWorker struct {
+	built  *builtKernel // set once, so the runner of a task that is placed there reads it freely
+	sought bool         // it was looked for because a task could move there
+}
+
+// A kernelTable has the kernels that tasks have named. Runtime.mu guards it.
+type kernelTable struct {
+	all  map[Kernel]*knownKernel
+	last *knownKernel // comparing a name is several times faster than hashing it
+}
+
+func (t *kernelTable) findLocked(k Kernel, workers int) *knownKernel {
+	if t.last == nil {
+		t.all = map[Kernel]*knownKernel{}
+	} else if t.last.Kernel == k {
+		return t.last
+	}
+	if t.all[k] == nil {
+		t.all[k] = &knownKernel{Kernel: k, on: make([]kernelOnWorker, workers)}
+	}
+	t.last = t.all[k]
+	return t.last
+}
+
+// builtOn returns n's kernel on w, or nil if it has not been found there.
+func (n *node) builtOn(w *worker) *builtKernel { return n.known.on[w.index].built }
+
+// canRunOnLocked reports whether n's kernel is built on w, and takes n's arguments there.
+func (n *node) canRunOnLocked(w *worker) bool {
+	return n.builtOn(w) != nil && n.builtOn(w).admit(n) == nil
+}
+
+// needsBuildLocked reports whether awaitBuilds has anything to do.
+func (n *node) needsBuildLocked() bool {
+	if n.kind != kernelKind {
+		return false
+	}
+	for i := 0; n.mobility != pinned && i < len(n.placements); i++ {
+		if !n.known.on[n.placements[i].worker.index].sought {
+			return true
 		}
 	}
+	return n.builtOn(n.worker) == nil
+}
+
+// awaitBuilds finds n's kernel on its worker, and on every device that n may move to. It builds on
+// them all at once. Otherwise the first device would take all the tasks, and with them all the
+// data, while the others compile.
+func (n *node) awaitBuilds(ctx context.Context) error {
+	rt := n.worker.rt
+	var unsought []*worker
+	rt.mu.Lock()
 	for _, o := range n.placements {
-		if o.worker.sought[k] {
-			continue
+		if n.mobility != pinned && !n.known.on[o.worker.index].sought && !rt.closed {
+			o.worker.buildLocked(n.kernel.program)
+			unsought = append(unsought, o.worker)
 		}
-		if rt.closed {
-			return errorf(ErrClosed, "runtime")
-		}
-		if _, err := rt.kernelLocked(ctx, o.worker, k); err != nil && ctx.Err() != nil {
+	}
+	rt.mu.Unlock()
+	for _, w := range unsought {
+		if err := w.findKernel(ctx, n.known); err != nil && ctx.Err() != nil {
 			return err
 		}
-		o.worker.sought[k] = true // after any other error, tasks do not move there
+		rt.mu.Lock()
+		n.known.on[w.index].sought = true // after any other error, tasks do not move there
+		rt.mu.Unlock()
 	}
-	n.timing.sought = len(n.placements)
-	return nil
+	return n.worker.findKernel(ctx, n.known)
 }
 
-// kernelLocked finds k on w, building its program if need be. It unlocks rt.mu while
-// it waits.
-func (rt *Runtime) kernelLocked(ctx context.Context, w *worker, k Kernel) (*builtKernel, error) {
-	rt.assertLocked()
-	if e := w.kernels[k]; e != nil {
-		return e, nil
+// findKernel finds k on w, and builds its program if need be.
+func (w *worker) findKernel(ctx context.Context, k *knownKernel) error {
+	rt, here := w.rt, &k.on[w.index]
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	switch {
+	case here.built != nil:
+		return nil
+	case rt.closed:
+		return errorf(ErrClosed, "runtime")
 	}
-	b := w.builds[k.program]
-	if b == nil {
-		b = rt.startBuildLocked(w, k.program)
-	}
+	b := w.buildLocked(k.program)
 	rt.goroutines.Add(1) // keeps Close from releasing the program
 	rt.mu.Unlock()
-	e, err := b.awaitKernel(ctx, k.name)
+	built, err := b.awaitKernel(ctx, k.name)
 	rt.goroutines.Done()
 	rt.mu.Lock()
 	if err != nil {
-		return nil, &kernelError{k.name, w.memory.String(), w.info.Name, err}
+		return &kernelError{k.name, w.memory.String(), w.info.Name, err}
 	}
-	if w.kernels[k] == nil {
-		w.kernels[k] = e
+	if here.built == nil {
+		here.built = built
 	}
-	return w.kernels[k], nil
+	return nil
 }
 
-// startBuildLocked builds in the background, so that the build outlives the context of
-// whoever asked first.
-func (rt *Runtime) startBuildLocked(w *worker, p *Program) *build {
-	rt.assertLocked()
+// buildLocked returns the build of p on w, which it starts if there is none. A build runs in the
+// background, so that it outlives the context of whoever asked first.
+func (w *worker) buildLocked(p *Program) *build {
+	if b := w.builds[p]; b != nil {
+		return b
+	}
 	b := &build{done: make(chan struct{})}
 	w.builds[p] = b
-	rt.goroutines.Go(func() {
+	w.rt.goroutines.Go(func() {
 		defer close(b.done)
 		b.program, b.err = w.device.Build(p.source)
 		var compileErr *device.BuildError
 		if b.err != nil && !errors.As(b.err, &compileErr) { // any other failure may pass, so the next task builds again
-			rt.mu.Lock()
+			w.rt.mu.Lock()
 			delete(w.builds, p)
-			rt.mu.Unlock()
+			w.rt.mu.Unlock()
 		}
 	})
 	return b
 }
 
 func (b *build) awaitKernel(ctx context.Context, name string) (*builtKernel, error) {
-	select {
-	case <-b.done:
-	case <-ctx.Done():
-		return nil, &tracker.WaitError{For: "the program to be built", Err: ctx.Err()}
+	if err := await(ctx, b.done); err != nil {
+		return nil, &tracker.WaitError{For: "the program to be built", Err: err}
 	}
 	if b.err != nil {
 		return nil, b.err

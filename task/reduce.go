@@ -72,6 +72,9 @@ func alignedZeros(size int) []byte { return bytesOf(make([]uint64, (size+7)/8))[
 // combinerOf returns the combiner for n, or nil if n has no reduction. It also gives those
 // arguments their sizes.
 func (rt *Runtime) combinerOf(n *node) (*node, error) {
+	if !n.has(copiedBackArg) {
+		return nil, nil
+	}
 	var t Task
 	var reductions []*reduction
 	for i := range n.args {
@@ -90,7 +93,7 @@ func (rt *Runtime) combinerOf(n *node) (*node, error) {
 	if reductions == nil {
 		return nil, nil
 	}
-	c := nodes.Get().(*node)
+	c := newNode()
 	t.Priority, t.Host = n.priority, func(call *device.Call) error {
 		if c.partnerErr != nil {
 			return partnerError{c.partnerErr}
@@ -103,11 +106,11 @@ func (rt *Runtime) combinerOf(n *node) (*node, error) {
 	if err := c.copyFrom(&t, rt.tracker); err != nil {
 		return nil, err
 	}
-	c.combines, c.group = true, n.group
-	if err := rt.host().addPlacement(c, Kernel{}); err != nil {
+	c.kind, c.group = combineKind, n.group
+	if err := rt.host().addPlacement(c); err != nil {
 		return nil, err
 	}
-	c.take(&c.placements[0])
+	c.place(&c.placements[0])
 	return c, nil
 }
 
@@ -123,11 +126,12 @@ func (rt *Runtime) addWithCombinerLocked(n, c *node, after []*Handle) {
 	c.followLocked(n, false)
 	rt.addLocked(c, nil)
 	n.handle.node = c
-	rt.startLocked(c) // it follows n, so it stays
-	rt.startLocked(n)
+	rt.beginLocked(c) // it follows n, so it stays
+	rt.beginLocked(n)
 }
 
 // smallPartials is the size up to which Config.Limit alone bounds a task's partial results.
+// Larger ones would fill the host (TestPartialResultsDoNotPileUpUnderAHostBudget).
 const smallPartials = 4 << 10
 
 // limitPartialsLocked keeps partial results from piling up outside a host budget while they wait
@@ -163,7 +167,8 @@ func (n *node) failsWithLocked() *node {
 // leavePartnerLocked leaves the handle of n, which is leaving the graph, to its combiner.
 func (n *node) leavePartnerLocked(at instant) {
 	c := n.partner
-	if c.partner, c.partnerErr = nil, n.err; c.err != nil {
+	c.partner, c.partnerErr = nil, n.err
+	if c.err != nil {
 		c.endHandleLocked(c.err, at)
 	}
 }

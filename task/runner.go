@@ -2,9 +2,7 @@ package task
 
 import (
 	"context"
-	"errors"
 
-	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/tracker"
 )
@@ -16,76 +14,74 @@ type runner struct {
 
 	// The work in hand, which belongs to the goroutine.
 	accesses []tracker.Access
-	tried    []tracker.Access
+	tried    []tracker.Access // storage for those with Try
 	private  privateBuffers
 	result   error
 	ran      bool // a function has been called
-
-	// Likewise, for a launch.
-	flight      *flight // nil until it is in the worker's window
-	hasTurn     bool    // it has set worker.launching
-	follows     bool    // the task had predecessors when it was taken
-	hasCompany  bool    // the worker had other flights then
-	mayYield    bool    // it goes back among the ready tasks if the window is full when it gets its leases
-	mayMiss     bool    // it may have to fetch bytes
-	after       []device.Event
-	inTheWay    []heldLease
-	written     []bool // by operand: a predecessor writes it
-	lacking     []bool // by operand: it is being fetched
-	series      series
-	seriesPause int64 // set if the series could not be launched
-	launches    []device.Launch
-	args        []device.Arg // of those
+	launchPlan
 }
 
-// serve starts the worker's ready tasks until the runtime is closed.
-func (r *runner) serve() {
-	w := r.worker
-	w.rt.mu.Lock()
-	defer w.rt.mu.Unlock()
-	for at := w.rt.now(); ; {
+// serve starts the worker's ready tasks until the runtime is closed. A borrower starts only those
+// that a place is lent to, and returns when there is none; see limit.go.
+func (w *worker) serve(borrower bool) {
+	rt, r := w.rt, &runner{worker: w}
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	for at := rt.now(); !rt.closed; {
 		var n *node
-		if n, at = w.nextTaskLocked(at); n == nil {
-			return
+		if borrower {
+			n = w.pickBorrowerLocked()
+		} else {
+			n = w.pickLocked(at)
 		}
-		at = r.startLocked(n, at)
+		switch {
+		case n == nil && borrower:
+			w.wakeRunnerLocked() // for the tasks that r has made ready
+			return
+		case n == nil:
+			w.idle.count++
+			w.idle.wake.Wait()
+			w.idle.count--
+			w.idle.signalled, at = false, rt.now()
+		case n.err != nil:
+			n.setPhaseLocked(waiting, at)
+			rt.advanceLocked(n, at, w)
+		default:
+			r.takeLocked(n, at)
+			rt.mu.Unlock()
+			kept := r.tryAndRun(n)
+			rt.mu.Lock()
+			at = rt.now()
+			if kept {
+				r.finishLocked(n, at, w)
+			}
+		}
 	}
 }
 
-// startLocked works on n, which r has taken, and returns the time. It unlocks Runtime.mu meanwhile.
-func (r *runner) startLocked(n *node, at instant) instant {
-	w := r.worker
-	r.prepareLocked(n, at)
-	w.rt.mu.Unlock()
-	kept := r.tryAndRun(n)
-	w.rt.mu.Lock()
-	if at = w.rt.now(); kept {
-		r.finishLocked(n, at, w)
-	}
-	return at
-}
-
-func (r *runner) prepareLocked(n *node, at instant) {
+// takeLocked gives n, which is ready, to r.
+func (r *runner) takeLocked(n *node, at instant) {
+	n.setPhaseLocked(taken, at)
 	switch {
-	case n.launches:
+	case n.launches():
 		r.prepareLaunchLocked(n, at)
-	case n.call != nil || n.overwritesOnHost():
-		n.startLocked(at)
+	case n.way() == byCall || n.overwritesOnHost():
+		n.setPhaseLocked(started, at)
 	}
-	if !n.onlyFetches() || n.hasLast || n.misses { // otherwise this runner is back sooner than another wakes
+	if n.kind != fetchKind || n.has(lastArg) || n.misses { // otherwise this runner is back sooner than another wakes
 		r.worker.wakeRunnerLocked()
 	}
 }
 
-// tryAndRun runs or launches n, or hands it off if it has to wait. It reports whether r kept it.
+// tryAndRun runs or launches n, or gives it to another goroutine if it has to wait. It reports whether r kept it.
 func (r *runner) tryAndRun(n *node) (kept bool) {
-	if n.call != nil {
+	if n.way() == byCall {
 		r.callElsewhere(n)
 		return false
 	}
 	r.worker.leasing.Add(1)
 	var err error
-	if n.launches {
+	if n.launches() {
 		err = r.tryLaunch(n)
 	} else {
 		err = r.tryRun(n)
@@ -93,7 +89,7 @@ func (r *runner) tryAndRun(n *node) (kept bool) {
 	r.worker.leasing.Add(-1)
 	switch {
 	case err != nil:
-		r.waitElsewhere(n, err)
+		r.park(n, err)
 	case r.evictsNext(n):
 		r.evictElsewhere(n)
 	default:
@@ -108,7 +104,7 @@ func (r *runner) tryRun(n *node) error {
 	err := r.listAccesses(n)
 	switch {
 	case err != nil || len(r.accesses) == 0:
-	case len(r.accesses) == 1 && n.host == nil:
+	case len(r.accesses) == 1 && n.kind == fetchKind:
 		// A set costs an allocation. One lease stays on the stack, so long as no field
 		// points to it.
 		lease, err := r.worker.memory.Acquire(context.Background(), r.accesses[0].Try())
@@ -168,11 +164,12 @@ func (r *runner) tryAcquireAll(async bool) (tracker.Leases, error) {
 
 // run runs n, which launches nothing, unless taking its leases failed with err.
 func (r *runner) run(n *node, leases tracker.Leases, err error) {
-	if n.host == nil {
+	if n.kind == fetchKind {
 		r.fetch(n, leases, err)
 		return
 	}
-	if r.result = r.start(n, leases, err); r.result == nil {
+	r.result = r.start(n, leases, err)
+	if r.result == nil {
 		r.result = r.runOnHost(n, leases)
 	}
 	r.dropAccesses()
@@ -203,22 +200,12 @@ func awaitBytes(leases tracker.Leases, err error) error {
 	return err
 }
 
-// start marks n as running. If it was cancelled, or taking its leases failed with err, it
-// cancels them instead and returns why.
+// start ends the time in which n can be cancelled. If n was cancelled, or taking its leases failed
+// with err, it cancels the leases instead and returns why.
 func (r *runner) start(n *node, leases tracker.Leases, err error) error {
-	if err = awaitBytes(leases, err); err == nil {
-		rt := r.worker.rt
-		rt.mu.Lock()
-		if err = n.err; err == nil {
-			at := n.handle.entered[Fetching]
-			if n.misses || n.interrupt != nil { // otherwise the leases were hits, and cheaper than reading the clock
-				at = rt.now()
-			}
-			n.startLocked(at)
-			n.stopRetainingLocked() // before its Last evicts
-			n.leaveUpcomingLocked(true)
-		}
-		rt.mu.Unlock()
+	err = awaitBytes(leases, err)
+	if err == nil {
+		err = r.startUnlessFailed(n)
 	}
 	if err != nil {
 		leases.Cancel()
@@ -226,10 +213,22 @@ func (r *runner) start(n *node, leases tracker.Leases, err error) error {
 	return err
 }
 
-// startLocked ends the time in which n can be cancelled.
-func (n *node) startLocked(at instant) {
-	n.phase = started
-	n.setStateLocked(Running, at)
+func (r *runner) startUnlessFailed(n *node) error {
+	rt := r.worker.rt
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	switch {
+	case n.err != nil:
+		return n.err
+	case n.phase == started: // see overwritesOnHost
+	case n.misses || n.phase == parked:
+		n.setPhaseLocked(started, rt.now())
+	default: // the leases were hits, and cheaper than reading the clock
+		n.setPhaseLocked(started, n.handle.entered[Fetching])
+	}
+	n.stopRetainingLocked() // before its Last evicts
+	n.leaveUpcomingLocked(true)
+	return nil
 }
 
 // finish is finishLocked for a runner that was handed a task, and looks for no more.
@@ -247,13 +246,9 @@ func (r *runner) finishLocked(n *node, at instant, self *worker) {
 	rt.assertLocked()
 	result := r.result
 	n.ran, r.result, r.ran = r.ran, nil, false
-	if n.launches {
+	if n.launches() {
 		r.finishLaunchLocked(n, result, at, self)
 	} else {
 		rt.landLocked(n, result, at, self)
 	}
 }
-
-// mayPass reports whether a task that failed to get its bytes with err could get them
-// once its predecessors have ended, by waiting or by moving.
-func mayPass(err error) bool { return mustWait(err) || errors.Is(err, tracker.ErrLost) }

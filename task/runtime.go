@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/residency/residency/internal/hook"
@@ -37,54 +36,42 @@ const (
 // A Runtime places, orders and runs tasks.
 type Runtime struct {
 	// Immutable.
-	tracker    *tracker.Tracker
-	config     Config
-	rebalancer Rebalancer // the policy, if it is one
-	workers    []*worker  // the devices, then the two of the host
-	epoch      time.Time
-	debugging  bool
-	unschedule func()         // makes the tracker forget the runtime
-	port                      // offers observers
-	observers  hook.Observers // of kernels; it has its own lock
+	tracker   *tracker.Tracker
+	config    Config
+	workers   []*worker // the devices, then the two of the host
+	epoch     time.Time
+	debugging bool
+	port                     // offers observers
+	observers hook.Observers // of kernels; it has its own lock
 
 	failures failures // it has its own lock
+	lifetime
 
-	landings atomic.Uint64 // counts the flights that have landed; added to under mu
+	// mu guards what follows, the nodes, and the workers. One lock is cheaper than several for
+	// sections this short.
+	mu sync.Mutex
+	graph
+	placer
+	turnTable
+	kernels  kernelTable
+	reducing []*Handle       // the latest tasks with large partial results, oldest first
+	heldUp   map[*node]error // see holdUp
+	changed  signal.Set      // fires for mayEnter, and for a *Group that has become empty
+	firstErr error           // since the last Wait
+}
 
+// lifetime is how far a runtime is from its end. It is open, then closing while calls of Close wait
+// for tasks (and open again if they all give up), then closed, and at last stopped.
+type lifetime struct {
+	unschedule func()         // makes the tracker forget the runtime; immutable
 	goroutines sync.WaitGroup // added to under mu while !closed, or by one of them
 	stopped    chan struct{}  // closed when teardown is complete
 	stopErr    error          // set before that
 
-	// mu guards what follows, the graph, and the workers' queues. One lock is
-	// cheaper than several for sections this short.
-	mu         sync.Mutex
-	seq        int64 // of the latest task
-	tasks      int   // tasks in the graph
-	byteSets   deps.Table[*node, setNotes]
-	unfinished unfinishedTasks
-	turns      deps.Index[*claim] // of the calls that later tasks have to follow
-	unwritten  unwrittenBytes
-	reducing   []*Handle // the latest tasks with large partial results, oldest first
-	link       linkEstimate
-	timings    map[timingKey]*timing
-	lastKey    timingKey
-	lastTiming *timing         // of lastKey
-	heldUp     map[*node]error // see holdUp
-	walks      uint64          // over nodes, which each marks in node.visit
-	reuse      reuse
-	maySubmit  signal.Signal // fires when a submitter may go on
-	graphWaits []*graphWait
-	firstErr   error // since the last Wait
-	closing    int   // calls of Close that wait for tasks
-	closed     bool  // no task is left, and none may come
-	released   bool  // a Close has seen the teardown end
-}
-
-// reuse has slices that keep their storage from one locked section to the next.
-type reuse struct {
-	launched   []*node
-	among      []*placement
-	candidates []Candidate
+	// Guarded by Runtime.mu.
+	closing  int  // calls of Close that wait for tasks
+	closed   bool // no task is left, and none may come
+	reported bool // a Close has returned the errors
 }
 
 // A graphWait is a Wait or Close that waits for the tasks up to seq.
@@ -112,10 +99,10 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	if c.Queues == 0 {
 		c.Queues = defaultQueues
 	}
-	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), timings: map[timingKey]*timing{}, stopped: make(chan struct{})}
+	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), debugging: hook.Open(t).Debugging(), heldUp: map[*node]error{}}
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
-	rt.heldUp, rt.debugging, rt.unwritten.rt = map[*node]error{}, hook.Open(t).Debugging(), rt
-	rt.unschedule, rt.byteSets = func() {}, deps.NewTable(edges{})
+	rt.unschedule, rt.stopped = func() {}, make(chan struct{})
+	rt.byteSets, rt.unwritten.rt, rt.callers = deps.NewTable(edges{}), rt, map[string]int64{}
 	hook.Offer(&rt.port, &rt.observers)
 	for _, m := range append(t.Memories(), t.Host(), t.Host()) {
 		if err := rt.addWorker(m); err != nil {
@@ -151,61 +138,42 @@ func (rt *Runtime) Wait(ctx context.Context) error {
 	if err := rt.check(ctx); err != nil {
 		return err
 	}
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	if err := rt.awaitTasksLocked(ctx); err != nil {
+	if err := rt.awaitTasks(ctx); err != nil {
 		return err
 	}
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
 	err := rt.firstErr
 	rt.firstErr = nil
 	return rt.failures.collectAll(err, nil)
 }
 
-// awaitTasksLocked waits for the tasks now in the graph. It unlocks rt.mu meanwhile.
-func (rt *Runtime) awaitTasksLocked(ctx context.Context) error {
-	rt.assertLocked()
+// awaitTasks waits for the tasks that are now in the graph.
+func (rt *Runtime) awaitTasks(ctx context.Context) error {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
 	if rt.tasks == 0 {
 		return nil
 	}
-	b := &graphWait{seq: rt.seq, left: rt.tasks, done: make(chan struct{})}
-	rt.graphWaits = append(rt.graphWaits, b)
-	err := rt.awaitLocked(ctx, b.done)
-	rt.graphWaits = slices.DeleteFunc(rt.graphWaits, func(o *graphWait) bool { return o == b })
+	wait := &graphWait{seq: rt.seq, left: rt.tasks, done: make(chan struct{})}
+	rt.waits = append(rt.waits, wait)
+	rt.mu.Unlock()
+	err := await(ctx, wait.done)
+	rt.mu.Lock()
+	rt.waits = slices.DeleteFunc(rt.waits, func(o *graphWait) bool { return o == wait })
 	if err != nil {
 		return rt.waitErrorLocked(rt.unfinished.oldest, err)
 	}
 	return nil
 }
 
-// awaitLocked waits for c with rt.mu unlocked.
-func (rt *Runtime) awaitLocked(ctx context.Context, c <-chan struct{}) error {
-	rt.assertLocked()
-	rt.mu.Unlock()
-	defer rt.mu.Lock()
+// await waits until c is closed or ctx ends.
+func await(ctx context.Context, c <-chan struct{}) error {
 	select {
 	case <-c:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-// awaitLimitLocked waits until n may join the graph. It unlocks rt.mu meanwhile.
-func (rt *Runtime) awaitLimitLocked(ctx context.Context, n *node) error {
-	rt.assertLocked()
-	for {
-		if err := rt.openErrLocked(); err != nil {
-			return err
-		}
-		if n.group != nil && n.group.canceled {
-			return errorf(ErrCanceled, "group")
-		}
-		if rt.tasks < rt.config.Limit || n.unregisters() {
-			return nil
-		}
-		if err := rt.maySubmit.Wait(ctx, &rt.mu); err != nil {
-			return rt.waitErrorLocked(rt.unfinished.oldest, err)
-		}
 	}
 }
 
@@ -229,31 +197,40 @@ func (rt *Runtime) Close(ctx context.Context) error {
 		return err
 	}
 	rt.mu.Lock()
-	defer rt.mu.Unlock()
 	rt.closing++
-	rt.maySubmit.Fire()
-	err := rt.awaitTasksLocked(ctx)
-	if rt.closing--; err != nil {
+	rt.changed.Fire(mayEnter{})
+	rt.mu.Unlock()
+
+	err := rt.awaitTasks(ctx)
+
+	rt.mu.Lock()
+	rt.closing--
+	if err == nil && !rt.closed {
+		rt.closeLocked()
+	}
+	reported := rt.reported
+	rt.mu.Unlock()
+	if err != nil || reported {
 		return err
 	}
-	if !rt.closed {
-		rt.closed = true
-		for _, o := range rt.unwritten.allLocked() {
-			rt.unwritten.forgetLocked(o)
-		}
-		for _, w := range rt.workers {
-			w.closeLocked()
-		}
-		go rt.stop() // a build may still be under way, and cannot be interrupted
-	}
-	if rt.released {
-		return nil
-	}
-	if err := rt.awaitLocked(ctx, rt.stopped); err != nil {
+	if err := await(ctx, rt.stopped); err != nil {
 		return &tracker.WaitError{For: "the runtime's builds and queues to end", Err: err}
 	}
-	rt.released = true
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	rt.reported = true
 	return errors.Join(rt.failures.report(), rt.stopErr)
+}
+
+func (rt *Runtime) closeLocked() {
+	rt.closed = true
+	for _, o := range rt.unwritten.allLocked() {
+		rt.unwritten.forgetLocked(o)
+	}
+	for _, w := range rt.workers {
+		w.closeLocked()
+	}
+	go rt.stop() // a build may still be under way, and cannot be interrupted
 }
 
 func (rt *Runtime) stop() {

@@ -2,6 +2,9 @@
 
 package task
 
+// selfcheck turns on checks that are too slow for every build.
+const selfcheck = true
+
 // assertLocked panics if nobody holds rt.mu.
 func (rt *Runtime) assertLocked() {
 	if rt.mu.TryLock() {

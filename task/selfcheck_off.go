@@ -2,4 +2,6 @@
 
 package task
 
+const selfcheck = false
+
 func (*Runtime) assertLocked() {}

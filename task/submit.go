@@ -1,9 +1,7 @@
 package task
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	"github.com/residency/residency/tracker"
 )
@@ -16,7 +14,7 @@ func (rt *Runtime) Submit(ctx context.Context, t Task) (*Handle, error) {
 	return rt.submit(ctx, &t, nil)
 }
 
-// submit is Submit for a task whose node prepare, unless it is nil, has more to say about.
+// submit is Submit. Unless prepare is nil, it is called to set what a Task cannot say.
 func (rt *Runtime) submit(ctx context.Context, t *Task, prepare func(*node)) (*Handle, error) {
 	if err := rt.check(ctx); err != nil {
 		return nil, err
@@ -27,7 +25,7 @@ func (rt *Runtime) submit(ctx context.Context, t *Task, prepare func(*node)) (*H
 	if err := rt.checkTask(t); err != nil {
 		return nil, err
 	}
-	n := nodes.Get().(*node)
+	n := newNode()
 	err := n.copyFrom(t, rt.tracker)
 	if err == nil && prepare != nil {
 		prepare(n)
@@ -42,47 +40,60 @@ func (rt *Runtime) submit(ctx context.Context, t *Task, prepare func(*node)) (*H
 	return h, err
 }
 
+// mayEnter is the subject that Runtime.changed fires for when a Submit at the limit should look again.
+type mayEnter struct{}
+
 // queue places n, which is a copy of t, and adds it to the graph.
 func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error) {
-	var combiner *node
-	if n.copiesBack {
-		var err error
-		if combiner, err = rt.combinerOf(n); err != nil {
-			return nil, err
-		}
+	combiner, err := rt.combinerOf(n)
+	if err != nil {
+		return nil, err
 	}
 	landings := rt.landings.Load()
-	reason := rt.listPlacements(t, n)
-	noPlacement := func() error { return cmp.Or(reason, errorf(ErrNoDevice, "kernel %q", t.Kernel.name)) }
+	unsuitable := rt.listPlacements(t, n)
 	if len(n.placements) == 0 {
-		return nil, noPlacement()
+		return nil, n.noPlacement(unsuitable)
 	}
-	if n.hasLayout && n.host != nil {
-		if err := n.checkStrides(rt.tracker); err != nil {
-			return nil, err
-		}
+	if err := n.checkStrides(rt.tracker); err != nil {
+		return nil, err
 	}
 	h := &Handle{node: n}
 	h.entered[Waiting] = rt.now()
 
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	if err := rt.awaitLimitLocked(ctx, n); err != nil {
-		return nil, err
-	}
-	if n.siblings != nil {
-		if n.placements = slices.DeleteFunc(n.placements, func(o placement) bool { return n.siblingOnLocked(o.worker) }); len(n.placements) == 0 {
-			return nil, noPlacement()
+	for err == nil { // after each wait, everything has to be checked again
+		switch {
+		case rt.openErrLocked() != nil:
+			err = rt.openErrLocked()
+		case n.group != nil && n.group.canceled:
+			err = errorf(ErrCanceled, "group")
+		case rt.tasks >= rt.config.Limit && n.kind != unregisterKind:
+			changed := rt.changed.Fired(mayEnter{})
+			rt.mu.Unlock()
+			err = await(ctx, changed)
+			rt.mu.Lock()
+			if err != nil {
+				err = rt.waitErrorLocked(rt.unfinished.oldest, err)
+			}
+		case n.worker == nil:
+			err = rt.placeLocked(n, unsuitable, landings, h.entered[Waiting])
+		case n.needsBuildLocked():
+			rt.mu.Unlock()
+			err = n.awaitBuilds(ctx)
+			rt.mu.Lock()
+		default:
+			return rt.enterLocked(h, combiner, t.After)
 		}
 	}
-	if len(n.placements) > 1 && rt.landings.Load() != landings { // a producer may have left its bytes somewhere meanwhile
-		rt.describeAgainLocked(n, func(*placement) bool { return true })
-	}
-	if err := rt.placeLocked(n, h.entered[Waiting]); err != nil {
-		return nil, err
-	}
-	if t.Kernel.program != nil {
-		if err := rt.findKernelLocked(ctx, n); err != nil {
+	return nil, err
+}
+
+// enterLocked adds the task of h, which is placed and built, to the graph.
+func (rt *Runtime) enterLocked(h *Handle, combiner *node, after []*Handle) (*Handle, error) {
+	n := h.node
+	if n.kind == kernelKind {
+		if err := n.builtOn(n.worker).admit(n); err != nil {
 			return nil, err
 		}
 	}
@@ -95,36 +106,12 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 		n.group.unfinished[h] = struct{}{}
 	}
 	if combiner != nil {
-		rt.addWithCombinerLocked(n, combiner, t.After)
+		rt.addWithCombinerLocked(n, combiner, after)
 	} else {
-		rt.addLocked(n, t.After)
-		rt.startLocked(n)
+		rt.addLocked(n, after)
+		rt.beginLocked(n)
 	}
 	return h, nil
-}
-
-// findKernelLocked sets n.built. It unlocks rt.mu while it waits for a build.
-func (rt *Runtime) findKernelLocked(ctx context.Context, n *node) (err error) {
-	known := &n.timing.on[n.worker.index]
-	if n.built = known.built; n.built != nil && n.built.admit(n) == nil && (!n.movable || n.timing.sought == len(rt.devices())) {
-		return nil
-	}
-	if n.movable {
-		if err := rt.buildEverywhereLocked(ctx, n); err != nil {
-			return err
-		}
-		if err := rt.awaitLimitLocked(ctx, n); err != nil {
-			return err
-		}
-	}
-	if n.built, err = rt.kernelLocked(ctx, n.worker, n.kernel); err != nil {
-		return err
-	}
-	known.built = n.built
-	if err := n.built.admit(n); err != nil {
-		return err
-	}
-	return rt.awaitLimitLocked(ctx, n) // again, as a build drops the lock
 }
 
 func (rt *Runtime) checkTask(t *Task) error {

@@ -45,8 +45,8 @@ type Task struct {
 type Arg struct {
 	kind      argKind
 	last      bool
-	builtIn   builtIn // marks the first argument of a task from Copy or Discard
-	number    uint8   // of a value: the reflect.Kind for device.Arg.Type
+	builtIn   kind  // marks the first argument of a task from Copy or Discard
+	number    uint8 // of a value: the reflect.Kind for device.Arg.Type
 	dim       int32
 	access    tracker.Access
 	host      []byte // a plain slice, a value, or the name of a bad type
@@ -76,6 +76,20 @@ func (k argKind) private() bool { return k >= inArg && k <= reduceArg }
 
 // copiedBack reports whether that buffer is brought to the host after the kernel.
 func (k argKind) copiedBack() bool { return k == outArg || k == inOutArg || k == reduceArg }
+
+func (a *Arg) traits() traits {
+	switch {
+	case a.last:
+		return lastArg
+	case a.kind == strideArg || a.kind == originArg:
+		return layoutArg
+	case a.kind.copiedBack():
+		return privateArg | copiedBackArg
+	case a.kind.private():
+		return privateArg
+	}
+	return 0
+}
 
 // Data passes a pointer to the bytes of an access, which stay on the device for
 // later tasks. Leave the access's On, Try and Async unset.

@@ -1,12 +1,15 @@
 package task
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
+	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
 
@@ -30,6 +33,23 @@ func (rt *Runtime) Acquire(ctx context.Context, m *tracker.Memory, as ...tracker
 	return m.AcquireAll(ctx, as...)
 }
 
+// turnTable is what orders the tracker's calls among the tasks. Runtime.mu guards it.
+type turnTable struct {
+	unfinished unfinishedTasks
+	unwritten  unwrittenBytes
+	turns      deps.Index[*claim] // of the calls that later tasks have to follow
+	// callers has the seq of each running Host function, by its goroutine. Such a function gets no
+	// context that could tell the tracker's calls which task they belong to.
+	callers map[string]int64
+}
+
+// thisGoroutine returns the start of a stack trace, as in "goroutine 7 ".
+func thisGoroutine() string {
+	var trace [32]byte
+	id, _, _ := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte("["))
+	return string(id)
+}
+
 // A turn is a call of the tracker that had to wait for tasks. It finds those in Runtime.unfinished,
 // and needs no edges from them, so a call that gives up leaves no trace. Later tasks follow its
 // node, or the call could see some of them and not others. Runtime.mu guards it.
@@ -39,6 +59,7 @@ type turn struct {
 	claims   []claim
 	before   int64 // it follows the tasks with a lower seq
 	inTask   bool  // the Host function of the task with that seq has made the call
+	cleared  int   // so many of its uses conflict with no such task any more
 	awaiting *node
 	err      error // a task has failed to write what it reads
 }
@@ -59,72 +80,79 @@ func orderOf(seq int64, index int) uint64 { return uint64(seq)<<16 + uint64(inde
 // A scheduler is the hook.Scheduler of a runtime.
 type scheduler struct{ *Runtime }
 
-func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (got hook.Turn, err error) {
+func (s scheduler) TakeTurn(ctx context.Context, c hook.Call) (hook.Turn, error) {
 	rt, t := s.Runtime, &turn{Call: c}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	t.before = rt.seq + 1
-	if rt.unwritten.anyLocked() || rt.unfinished.anyConflictLocked(&c) {
-		// Later tasks may be waiting for a Host function, so its calls stand where its task does.
-		if seq := rt.hostFuncs().callers.seqOfThisGoroutine(); seq != 0 {
+	// Later tasks may be waiting for a Host function, so its calls stand where its task does.
+	if len(rt.callers) > 0 && (rt.unwritten.anyLocked() || rt.unfinished.conflictLocked(t) != nil) {
+		if seq := rt.callers[thisGoroutine()]; seq != 0 {
 			t.before, t.inTask = seq, true
 		}
-		if err := rt.awaitTurnLocked(ctx, t); err != nil {
-			return got, err
+	}
+	for t.err == nil {
+		t.awaiting = rt.unfinished.conflictLocked(t)
+		if t.awaiting == nil {
+			break
+		}
+		if t.Try {
+			return hook.Turn{}, errorf(tracker.ErrBusy, "the bytes are for %v (%v)", t.awaiting, t.awaiting.handle.State())
+		}
+		if t.node == nil {
+			rt.beginTurnLocked(t)
+		}
+		ended := rt.unfinished.ended.Fired(t.awaiting)
+		rt.mu.Unlock()
+		err := await(ctx, ended)
+		rt.mu.Lock()
+		if err != nil {
+			t.err = rt.waitErrorLocked(rt.unfinished.conflictLocked(t), err)
 		}
 	}
+	t.awaiting = nil
+	if t.inTask && t.node != nil {
+		rt.hostFuncs().takeBackLocked(t.before)
+	}
+	return rt.grantTurnLocked(t)
+}
+
+// grantTurnLocked lets the call of t, which waits no more, go on, unless it has failed.
+func (rt *Runtime) grantTurnLocked(t *turn) (got hook.Turn, err error) {
 	anyUnwritten := rt.unwritten.anyLocked()
-	if anyUnwritten {
-		if got.Unwritten = rt.unwritten.checkLocked(t); got.Unwritten != nil && !c.Saves {
-			rt.endTurnLocked(t)
-			return hook.Turn{}, rt.failures.collect(got.Unwritten)
+	if t.err == nil && anyUnwritten {
+		got.Unwritten = rt.unwritten.checkLocked(t)
+		if !t.Saves {
+			t.err = got.Unwritten
 		}
 	}
-	if t.node != nil || anyUnwritten {
-		got.End = func(granted bool) {
-			rt.mu.Lock()
-			defer rt.mu.Unlock()
-			for _, use := range t.Uses {
-				if granted && use.Writes && !use.Reads {
-					rt.unwritten.replaceLocked(use.Buffer, use.Bytes, t.before)
-				}
+	if t.err != nil {
+		rt.endTurnLocked(t)
+		return hook.Turn{}, rt.failures.collect(t.err)
+	}
+	if t.node == nil && !anyUnwritten {
+		return got, nil
+	}
+	got.End = func(granted bool) {
+		rt.mu.Lock()
+		defer rt.mu.Unlock()
+		for _, use := range t.Uses {
+			if granted && use.Writes && !use.Reads {
+				rt.unwritten.replaceLocked(use.Buffer, use.Bytes, t.before)
 			}
-			rt.endTurnLocked(t)
 		}
+		rt.endTurnLocked(t)
 	}
 	return got, nil
 }
 
-// awaitTurnLocked waits for the tasks before t, and unlocks rt.mu meanwhile. After an error t has ended.
-func (rt *Runtime) awaitTurnLocked(ctx context.Context, t *turn) error {
-	for use := range max(len(t.Uses), 1) {
-		for t.err == nil {
-			if t.awaiting = rt.unfinished.conflictLocked(&t.Call, use, t.before); t.awaiting == nil {
-				break
-			}
-			if t.Try {
-				return errorf(tracker.ErrBusy, "the bytes are for %v (%v)", t.awaiting, t.awaiting.handle.State())
-			}
-			if t.node == nil {
-				rt.beginTurnLocked(t)
-				if t.inTask {
-					defer rt.hostFuncs().lendLocked(t.before)()
-				}
-			}
-			if err := rt.unfinished.ended.Wait(ctx, &rt.mu, t.awaiting); err != nil {
-				t.err = rt.waitErrorLocked(rt.unfinished.conflictLocked(&t.Call, use, t.before), err)
-			}
-		}
-	}
-	if t.awaiting = nil; t.err != nil {
-		rt.endTurnLocked(t)
-	}
-	return rt.failures.collect(t.err)
-}
-
+// beginTurnLocked makes later tasks follow t, which is about to wait.
 func (rt *Runtime) beginTurnLocked(t *turn) {
+	if t.inTask {
+		rt.hostFuncs().lendLocked(t.before)
+	}
 	rt.seq++
-	t.node, t.claims = newJoin(), make([]claim, len(t.Uses))
+	t.node, t.claims = newNode(), make([]claim, len(t.Uses))
 	t.node.predecessors = 1 // the call itself
 	for i, use := range t.Uses {
 		t.claims[i] = claim{use, t, orderOf(rt.seq, i)}
@@ -149,7 +177,7 @@ func (rt *Runtime) followTurnsLocked(n *node) {
 	for i := range n.operands {
 		op := &n.operands[i]
 		bytes, _ := op.Place()
-		last := n.args[op.arg].last
+		last := op.isLast()
 		if last {
 			bytes = hook.Whole
 		}
@@ -170,8 +198,9 @@ func (rt *Runtime) failTurnsLocked(op *operand) {
 		if later := rt.unfinished.latestLocked(op.buffer, op.shape, false, t.before); later != nil && later.Task.seq > n.seq && later.shape.Covers(op.shape) {
 			continue // that task decides what the call reads
 		}
-		if t.err = dependencyError(n.err); causeOf(n.err) != nil { // a cancellation loses nothing
-			t.err = hook.Open(rt.tracker).Lost(&n.args[op.arg].access, op.shape, t.err)
+		t.err = dependencyError(n.err)
+		if causeOf(n.err) != nil { // a cancellation loses nothing
+			t.err = hook.Open(rt.tracker).Lost(op.access(), op.shape, t.err)
 		}
 		rt.unfinished.ended.Fire(t.awaiting)
 	}

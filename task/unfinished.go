@@ -2,7 +2,6 @@ package task
 
 import (
 	"cmp"
-	"math"
 
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/internal/signal"
@@ -11,8 +10,8 @@ import (
 )
 
 // unfinishedTasks lists the tasks whose handles have not ended, and finds those that a call of the
-// tracker conflicts with. The graph cannot: it forgets a task once a later one covers its bytes, and
-// keeps a cancelled one until its predecessors have ended. Runtime.mu guards it.
+// tracker conflicts with. The byte sets cannot: they forget a task once a later one covers its bytes, and
+// keep a cancelled one until its predecessors have ended. Runtime.mu guards it.
 type unfinishedTasks struct {
 	oldest, newest *node
 	// Indexing an operand costs a good part of a small task, so it is put off until a call asks.
@@ -35,12 +34,11 @@ func (op *operand) Place() (region.Shape, uint64) {
 	return op.shape, orderOf(op.Task.seq, op.arg)
 }
 
-func (op *operand) changesBytes() bool { return op.writes && !op.shape.Empty() }
-
 // listLocked adds n, and makes the tracker's calls on its buffers ask for their turn.
 func (rt *Runtime) listLocked(n *node) {
 	u := &rt.unfinished
-	if n.older, n.listed = u.newest, true; u.newest == nil {
+	n.older, n.listed = u.newest, true
+	if u.newest == nil {
 		u.oldest = n
 	} else {
 		u.newest.newer = n
@@ -94,37 +92,28 @@ func (rt *Runtime) unlistLocked(n *node) {
 
 // isOutput reports whether op's task gives some bytes of a buffer new contents.
 func (op *operand) isOutput() bool {
-	return op.changesBytes() && op.buffer != plainSlices && (op.Task.launches || op.Task.host != nil)
+	return op.changesBytes() && op.buffer != plainSlices && (op.Task.launches() || op.Task.way() == byFunction)
 }
 
 // replacesBytes reports whether op's task gives its bytes new contents, or gives them up.
-func (op *operand) replacesBytes() bool { return op.changesBytes() && !op.Task.onlyFetches() }
+func (op *operand) replacesBytes() bool { return op.changesBytes() && op.Task.kind != fetchKind }
 
 func (rt *Runtime) countQueued(n *node, by int32) {
 	for i := range n.operands {
 		if op := &n.operands[i]; op.buffer != plainSlices {
-			hook.Open(rt.tracker).CountQueued(&n.args[op.arg].access, by)
+			hook.Open(rt.tracker).CountQueued(op.access(), by)
 		}
 	}
 }
 
-// anyConflictLocked reports whether c conflicts with any task.
-func (u *unfinishedTasks) anyConflictLocked(c *hook.Call) bool {
-	for use := range max(len(c.Uses), 1) {
-		if u.conflictLocked(c, use, math.MaxInt64>>16) != nil {
-			return true
-		}
-	}
-	return false
-}
-
-// conflictLocked returns a task below a seq that conflicts with one use of c, or nil.
-func (u *unfinishedTasks) conflictLocked(c *hook.Call, use int, before int64) *node {
-	switch {
-	case c.All && u.oldest != nil && u.oldest.seq < before:
+// conflictLocked returns a task that t has to wait for, or nil.
+func (u *unfinishedTasks) conflictLocked(t *turn) *node {
+	if t.All && u.oldest != nil && u.oldest.seq < t.before {
 		return u.oldest
-	case use < len(c.Uses):
-		if op := u.latestLocked(c.Uses[use].Buffer, c.Uses[use].Bytes, c.Uses[use].Writes, before); op != nil {
+	}
+	for ; t.cleared < len(t.Uses); t.cleared++ {
+		use := &t.Uses[t.cleared]
+		if op := u.latestLocked(use.Buffer, use.Bytes, use.Writes, t.before); op != nil {
 			return op.Task
 		}
 	}

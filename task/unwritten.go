@@ -50,7 +50,7 @@ func (u *unwrittenBytes) noteLocked(op *operand) {
 		}
 	}
 	o := &unwrittenOutput{
-		buffer: op.buffer, access: n.args[op.arg].access, shape: op.shape, order: orderOf(n.seq, op.arg),
+		buffer: op.buffer, access: *op.access(), shape: op.shape, order: orderOf(n.seq, op.arg),
 		cause: cause, first: n.seq, last: n.seq,
 	}
 	hook.Open(u.rt.tracker).CountQueued(&o.access, 1)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/tracker"
 )
 
@@ -21,45 +22,32 @@ type worker struct {
 	info   device.Info
 	queues []*queue
 
-	callers hostCallers  // it has its own lock
 	leasing atomic.Int32 // runners and flights that hold leases, or are taking them without waiting
 
 	// Guarded by Runtime.mu.
-	free      readyHeap // the ready tasks whose predecessors have ended
-	following readyHeap // the other ready tasks
-	calls     hostCalls
+	queued    int   // unfinished tasks
+	need      int64 // the sum of their need
+	load      *estimate.Device
+	ready     readyTasks
+	idle      idleRunners
+	window    window
+	balance   balance
+	functions hostFunctions
+	hintUntil int64 // hints are on until Runtime.seq reaches this
+	builds    map[*Program]*build
+}
+
+// idleRunners are those of a worker that have found nothing to start.
+type idleRunners struct {
 	wake      sync.Cond
-	sleeping  int         // runners that wait on wake
+	count     int
 	signalled bool        // one of them has been signalled, and has yet to look
 	timer     *time.Timer // wakes one; nil until needed
-	queued    int         // unfinished tasks
-	need      int64       // the sum of their need
-	hintUntil int64       // hints are on until Runtime.seq reaches this
-	builds    map[*Program]*build
-	kernels   map[Kernel]*builtKernel
-	sought    map[Kernel]bool // those that were looked for because a task could move here
-
-	// Also guarded by Runtime.mu, and used for launches only.
-	launching       bool    // a runner has the turn to launch
-	full            bool    // a task found no room beside the flights, and none has landed since
-	flights         int     // those launched, and those that runners are preparing
-	lastLaunched    *node   // for comparing only, as it may have been recycled
-	noSeriesUntil   int64   // the seq of the first task that may start a series
-	fetching        int64   // the bytes that were missing for its flights
-	lastHelper      *worker // the last that a ready task moved to
-	loads           [stages]load
-	added           [nearStage + 1]time.Duration // all the time that has ever joined each load
-	busySince       instant                      // when a flight last landed, or one found none before it
-	lastFetched     instant                      // when a flight was last seen to get its bytes
-	unbalancedSince instant                      // zero unless the policy wishes to move a task away
 }
 
 func (rt *Runtime) addWorker(m *tracker.Memory) error {
-	w := &worker{
-		rt: rt, index: len(rt.workers), memory: m, device: m.Device(),
-		builds: map[*Program]*build{}, kernels: map[Kernel]*builtKernel{}, sought: map[Kernel]bool{},
-	}
-	w.wake.L, w.following.indexed = &rt.mu, true
+	w := &worker{rt: rt, index: len(rt.workers), memory: m, device: m.Device(), load: rt.estimates.NewDevice(), builds: map[*Program]*build{}}
+	w.idle.wake.L, w.ready.following.indexed = &rt.mu, true
 	rt.workers = append(rt.workers, w)
 	if w.device != nil {
 		w.info = w.device.Info()
@@ -75,19 +63,19 @@ func (rt *Runtime) addWorker(m *tracker.Memory) error {
 		rt.goroutines.Go(q.serve)
 	}
 	for range rt.config.Queues {
-		rt.goroutines.Go((&runner{worker: w}).serve)
+		rt.goroutines.Go(func() { w.serve(false) })
 	}
 	return nil
 }
 
 // closeLocked ends w's goroutines, once the runtime is closed.
 func (w *worker) closeLocked() {
-	w.wake.Broadcast()
+	w.idle.wake.Broadcast()
 	for _, q := range w.queues {
 		q.wake.Signal()
 	}
-	if w.timer != nil {
-		w.timer.Stop()
+	if w.idle.timer != nil {
+		w.idle.timer.Stop()
 	}
 }
 
@@ -108,52 +96,20 @@ func (w *worker) release() (err error) {
 // next, so a burst of tasks costs one signal.
 func (w *worker) wakeRunnerLocked() {
 	w.rt.assertLocked()
-	if w.sleeping > 0 && !w.signalled && w.mayHaveWorkLocked() {
-		w.signalled = true
-		w.wake.Signal()
+	if w.idle.count > 0 && !w.idle.signalled && w.mayHaveWorkLocked() {
+		w.idle.signalled = true
+		w.idle.wake.Signal()
 	}
 }
 
 func (w *worker) wakeAfterLocked(d time.Duration) {
-	if w.timer != nil {
-		w.timer.Reset(d)
+	if w.idle.timer != nil {
+		w.idle.timer.Reset(d)
 		return
 	}
-	w.timer = time.AfterFunc(d, func() {
+	w.idle.timer = time.AfterFunc(d, func() {
 		w.rt.mu.Lock()
 		defer w.rt.mu.Unlock()
 		w.wakeRunnerLocked()
 	})
-}
-
-// nextTaskLocked waits for a task to start, or returns nil once the runtime is closed.
-// The caller passes the time, which it has just read, and gets it back.
-func (w *worker) nextTaskLocked(at instant) (*node, instant) {
-	w.rt.assertLocked()
-	for !w.rt.closed {
-		n := w.pickLocked(at)
-		if n == nil {
-			w.sleeping++
-			w.wake.Wait()
-			w.sleeping--
-			w.signalled, at = false, w.rt.now()
-			continue
-		}
-		if w.takeLocked(n, at) {
-			return n, at
-		}
-	}
-	return nil, at
-}
-
-// takeLocked gives n, which is ready, to the calling runner, unless it has failed.
-func (w *worker) takeLocked(n *node, at instant) bool {
-	if w.unreadyLocked(n); n.err != nil {
-		n.phase = waiting
-		w.rt.advanceLocked(n, at, w)
-		return false
-	}
-	n.phase = taken
-	n.setStateLocked(Fetching, at)
-	return true
 }

@@ -69,10 +69,10 @@ type Table[T, N any] struct {
 	lastID      uint64 // of a node of a tree
 }
 
-// spareSets is how many idle sets may stay beyond the number of others. With none, a loop would
+// SpareSets is how many idle sets may stay beyond the number of others. With none, a loop would
 // make its sets again whenever the runtime caught up (BenchmarkTaskEmpty); with no bound, ranges
 // that never repeat would fill the heap (TestMemoryStaysFlat).
-const spareSets = 8192
+const SpareSets = 8192
 
 // NewTable returns an empty table.
 func NewTable[T, N any](g Graph[T, N]) Table[T, N] {
@@ -163,7 +163,7 @@ func (t *Table[T, N]) Remove(u *Use[T, N]) {
 	if s.uses == 0 {
 		t.idle++
 	}
-	if t.idle > t.total-t.idle+spareSets {
+	if t.idle > t.total-t.idle+SpareSets {
 		t.DropIdle()
 	}
 }

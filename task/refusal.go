@@ -12,7 +12,7 @@ import (
 // some drivers tell that they have room again only by granting an allocation.
 
 // A refusal is how firmly a driver has refused memory to one task. A task first
-// tries every placement without waiting, and then waits on each in turn.
+// tries every placement without waiting, and then waits on one after another.
 type refusal uint8
 
 const (
@@ -38,38 +38,30 @@ func (r *runner) moveIfRefused(ctx context.Context, n *node, err error, how refu
 	rt := r.worker.rt
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	n.placementOn(n.worker).refused = how
+	n.placed.refused = how
 	for n.err == nil {
 		o := rt.placeAgainLocked(n, how)
 		if o == nil {
 			break
 		}
-		var e *builtKernel
-		if n.built != nil {
-			if e, err = rt.kernelLocked(ctx, o.worker, n.kernel); err != nil {
+		if n.kind == kernelKind && n.builtOn(o.worker) == nil {
+			rt.mu.Unlock()
+			err := o.worker.findKernel(ctx, n.known)
+			rt.mu.Lock()
+			if err != nil || n.err != nil {
 				o.refused = refusedWait // the task reports the lack of memory, which came first
 				continue
 			}
 		}
-		if n.err == nil && !n.siblingOnLocked(o.worker) { // a build drops the lock
-			n.moveLocked(o, e)
-			n.misses, n.movable, n.phase = true, false, waiting
-			n.worker.expectMissLocked()
-			rt.advanceLocked(n, rt.now(), nil)
-			return true
-		}
+		at := rt.now()
+		n.moveLocked(o)
+		n.misses, n.mobility = true, pinned
+		n.worker.expectMissLocked()
+		n.setPhaseLocked(due, at)
+		rt.advanceLocked(n, at, nil)
+		return true
 	}
 	return false
-}
-
-// placementOn returns nil if n cannot run on w.
-func (n *node) placementOn(w *worker) *placement {
-	for i := range n.placements {
-		if n.placements[i].worker == w {
-			return &n.placements[i]
-		}
-	}
-	return nil
 }
 
 // placeAgainLocked picks among the placements that have refused n least, and less
@@ -81,7 +73,7 @@ func (rt *Runtime) placeAgainLocked(n *node, how refusal) *placement {
 		if len(among) == 0 {
 			continue
 		}
-		o, err := rt.askPolicyLocked(among, rt.choiceLocked(n, among, true, rt.now()))
+		o, err := rt.askPolicyLocked(n, among, true, rt.now())
 		if err != nil {
 			rt.blameLocked(n, err)
 			return nil
@@ -89,24 +81,4 @@ func (rt *Runtime) placeAgainLocked(n *node, how refusal) *placement {
 		return o
 	}
 	return nil
-}
-
-// moveLocked places n, which is neither ready nor launched, on o's worker, where its
-// kernel is e.
-func (n *node) moveLocked(o *placement, e *builtKernel) {
-	n.worker.rt.assertLocked()
-	stage := n.stage
-	n.setStageLocked(noStage)
-	n.worker.queued--
-	n.worker.need -= n.need
-	n.handle.worker.Store(o.worker)
-	n.built = e
-	n.take(o)
-	n.worker.queued++
-	n.worker.need += n.need
-	n.setStageLocked(stage)
-	if n.misses {
-		n.worker.expectMissLocked()
-	}
-	n.relistLocked()
 }

@@ -10,10 +10,12 @@ import (
 )
 
 // A user's lease or teardown can hold a task up for as long as the user likes. So
-// a task waits for those on a goroutine of its own, and the worker's runners go on
-// to other tasks.
+// a task that has to wait for those is parked: it gets a goroutine of its own, and the worker's
+// runners go on to other tasks.
 
-// briefWait is how long a runner waits for such a goroutine before it goes on.
+// briefWait is how long a runner waits for such a goroutine, in case the next task can use the room
+// that it frees. With no bound, a user's lease would hold up every task
+// (TestLastUnderReadLeasesHoldsUpNoOtherTask, TestTasksThatWaitForRoomHoldUpNoOtherTask).
 const briefWait = 2 * time.Millisecond
 
 // mustWait reports whether a Try that failed with err is worth waiting for.
@@ -33,17 +35,20 @@ func (r *runner) handOff(f func(*runner)) <-chan struct{} {
 	return done
 }
 
-// waitElsewhere hands off n, whose Try failed with err.
-func (r *runner) waitElsewhere(n *node, err error) {
+// park hands off n, whose Try failed with err.
+func (r *runner) park(n *node, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.worker.rt.mu.Lock()
 	// The end of one lease may free any number of tasks, and the window must hold for them too.
 	// A task yields only after its first wait, so it cannot starve.
 	r.mayYield = n.interrupt == nil && errors.Is(err, tracker.ErrBusy)
-	if n.interrupt, n.alone = cancel, true; n.err != nil {
+	n.interrupt, n.alone = cancel, true
+	if n.err != nil {
 		cancel()
 	}
-	n.setStageLocked(placedStage)
+	if n.phase == taken { // else it has started already; see overwritesOnHost
+		n.setPhaseLocked(parked, 0)
+	}
 	r.leaveWindowLocked()
 	r.worker.wakeRunnerLocked()
 	r.worker.rt.mu.Unlock()
@@ -82,7 +87,7 @@ func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
 		return
 	}
 	r.worker.leasing.Add(1)
-	if n.launches {
+	if n.launches() {
 		r.launch(n, leases, err)
 	} else {
 		r.run(n, leases, err)
@@ -103,9 +108,10 @@ func (r *runner) acquire(ctx context.Context, n *node) (leases tracker.Leases, e
 		}
 	}
 	err = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() (err error) {
-		if err = r.listAccesses(n); err == nil {
-			leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
+		if err := r.listAccesses(n); err != nil {
+			return err
 		}
+		leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
 		return err
 	})
 	return leases, err

@@ -1,0 +1,312 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/recycle"
+	"github.com/residency/residency/region"
+	"github.com/residency/residency/task/internal/deps"
+	"github.com/residency/residency/tracker"
+)
+
+// A batch is short kernels that follow one another, in one flight. Leases for each task would cost
+// several times its launch, since each must be ordered after the last. So a batch takes one set of
+// leases, in which ranges that touch share a lease. All its bytes are in place.
+//
+// Each task is launched after the one before, so a failure skips the rest. Bytes are lost only if
+// a kernel that writes them ran and failed. Every write is leased as a ReadWrite, whose release does
+// not mend what an overlapping lease has lost.
+type batch struct {
+	nodes  []*node
+	shares []share // one for each lease; none if each operand has a lease of its own
+	parts  []part  // one for each operand of each node, in order
+}
+
+// A share is the bytes of one lease of a batch.
+type share struct {
+	first  *operand // the first that lies in it; valid until the flight lands
+	buffer uint64
+	bytes  region.Range
+	writes bool
+	merged bool // it serves ranges other than the first's
+	task   int  // the first that uses it
+}
+
+// A part is the bytes of one operand of a batch.
+type part struct {
+	bytes  region.Range
+	share  int32
+	task   int16
+	writes bool
+}
+
+const (
+	// A batch takes at most half the window, so that the next is launched while it runs
+	// (TestDependentTasksLeaveNoGapOnTheirDevice). With no bound, other users of its bytes would
+	// starve (TestAnEndlessChainLetsOthersIn).
+	maxBatch     = windowTasks / 2
+	maxBatchTime = windowTime / 2
+
+	// These bound a batch on changing ranges, which keeps the bytes of all its tasks until the last
+	// has run. They bound no task that repeats the leases of the one before.
+	tinyRun    = 100 * time.Microsecond // of one kernel; a longer one hides the cost of its own leases
+	batchShare = 8                      // one part in so many of the room, or uploads would find none
+	maxShares  = 48                     // each operand is compared with them all
+
+	// So many tasks go by after a batch has failed to get its leases. Otherwise each task would
+	// gather the same batch again, at a cost in the length of the queue.
+	shortPause = 16
+	longPause  = 256 // if its ranges are not aligned, which will not pass
+)
+
+func (b *batch) sharesLeases() bool { return len(b.shares) > 0 }
+
+// gatherLocked lists the tasks that could form a batch with n, which a runner has just taken. It
+// lists none, or at least two. They stay as they are: until n is launched, they can only be cancelled.
+func (b *batch) gatherLocked(n *node) {
+	w := n.worker
+	if len(n.successors) == 0 || n.seq < w.window.noBatchUntil || !n.suitsBatchLocked(w) || n.misses && n.missingOn(w) > 0 {
+		return
+	}
+	w.rt.walks++
+	walk, rival := w.rt.walks, w.ready.first()
+	timeLeft, roomLeft := maxBatchTime-n.load.Timing.On(w.load), n.placed.room/batchShare-n.placed.need
+	for {
+		next := n.nextInBatchLocked(w, walk)
+		if next == nil || rival != nil && rival.priority > next.priority {
+			break
+		}
+		timeLeft -= next.load.Timing.On(w.load)
+		if !next.repeats(n) {
+			roomLeft -= next.placed.need
+			if roomLeft < 0 {
+				break
+			}
+		}
+		if len(b.nodes) == 0 {
+			b.add(n, w.info.Align)
+		}
+		if timeLeft < 0 || !b.add(next, w.info.Align) {
+			break
+		}
+		n = next
+	}
+	if len(b.nodes) == 1 {
+		b.cut(0)
+	}
+}
+
+// suitsBatchLocked reports whether n may be in a batch on w. A task that asks for a layout
+// may not: its lease could be for another view of the same bytes.
+func (n *node) suitsBatchLocked(w *worker) bool {
+	if !n.load.Timing.Measured(w.load) || n.alone || n.has(privateArg|lastArg|layoutArg) || n.err != nil {
+		return false
+	}
+	for i := range n.operands {
+		if !n.operands[i].shape.IsContiguous() {
+			return false
+		}
+	}
+	return true
+}
+
+// nextInBatchLocked counts n, which has joined the batch of a walk, in its successors. It returns
+// one that may join too, and follows only the batch and what is launched on w, or nil.
+func (n *node) nextInBatchLocked(w *worker, walk uint64) (next *node) {
+	if len(n.successors) > deps.FewTasks {
+		return nil
+	}
+	for _, e := range n.successors {
+		s := e.to
+		if s.kind != kernelKind {
+			continue
+		}
+		if s.visit != walk {
+			s.visit, s.inBatch = walk, 0
+		}
+		s.inBatch++
+		if next == nil && s.phase == waiting && s.predecessors == s.inBatch+len(s.behind) && s.mayJoinLocked(n, w) && s.canFollowLocked(w) {
+			next = s
+		}
+	}
+	return next
+}
+
+// mayJoinLocked reports whether n may come after p in a batch on w.
+func (n *node) mayJoinLocked(p *node, w *worker) bool {
+	switch {
+	case !n.suitsBatchLocked(w):
+		return false
+	case n.repeats(p):
+		// If p has moved, the tasks behind it are still placed where it was. They come along, or each
+		// would be placed again and launched by itself.
+		return n.worker == w || n.mobility != pinned && n.placementOn(w) != nil && n.canRunOnLocked(w)
+	}
+	return n.worker == w && max(p.load.Timing.On(w.load), n.load.Timing.On(w.load)) <= tinyRun
+}
+
+// repeats reports whether n has the grid of p, and uses the same bytes in the same modes.
+func (n *node) repeats(p *node) bool {
+	if n.global != p.global || len(n.operands) != len(p.operands) {
+		return false
+	}
+	for i := range n.operands {
+		if a, b := &n.operands[i], &p.operands[i]; a.Set != b.Set || a.reads != b.reads || a.writes != b.writes {
+			return false
+		}
+	}
+	return true
+}
+
+// add appends n, unless b is full. Ranges that touch share a lease if they lie a multiple of align
+// apart. If align is zero, only equal ones do.
+func (b *batch) add(n *node, align int64) bool {
+	task := len(b.nodes)
+	switch {
+	case task == maxBatch:
+		return false
+	case task > 0 && n.repeats(b.nodes[task-1]):
+		for _, p := range b.parts[len(b.parts)-len(n.operands):] {
+			p.task++
+			b.parts = append(b.parts, p)
+		}
+	case task > 0 && len(b.shares)+len(n.operands) > maxShares:
+		return false
+	default:
+		for i := range n.operands {
+			op := &n.operands[i]
+			b.parts = append(b.parts, part{op.shape.Bounds(), int32(b.shareFor(op, align)), int16(task), op.writes})
+		}
+	}
+	b.nodes = append(b.nodes, n)
+	return true
+}
+
+// shareFor returns the index of a share that serves op, which it widens or adds if need be.
+func (b *batch) shareFor(op *operand, align int64) int {
+	for i := range min(len(b.shares), maxShares) {
+		if b.shares[i].take(op, align) {
+			return i
+		}
+	}
+	b.shares = append(b.shares, share{first: op, buffer: op.buffer, bytes: op.shape.Bounds(), writes: op.writes, task: len(b.nodes)})
+	return len(b.shares) - 1
+}
+
+// take makes s serve op, if it can. Bytes that no task writes never come under a write, as that
+// would end their copies elsewhere.
+func (s *share) take(op *operand, align int64) bool {
+	switch bytes := op.shape.Bounds(); {
+	case s.buffer != op.buffer || bytes.Lo > s.bytes.Hi || bytes.Hi < s.bytes.Lo:
+		return false
+	case bytes == s.bytes:
+		s.writes = s.writes || op.writes
+	case align == 0 || bytes.Empty() || s.bytes.Empty() || (bytes.Lo-s.bytes.Lo)&(align-1) != 0:
+		return false
+	case s.writes != op.writes && (op.writes || !s.bytes.Contains(bytes)):
+		return false
+	default:
+		s.bytes, s.merged = s.bytes.Hull(bytes), true
+	}
+	return true
+}
+
+// cut leaves at most the first few tasks, with no merged share.
+func (b *batch) cut(tasks int) {
+	nodes := b.nodes
+	b.nodes, b.shares, b.parts = nodes[:0], recycle.Emptied(b.shares), b.parts[:0]
+	for _, n := range nodes[:tasks] {
+		if !b.add(n, 0) {
+			break
+		}
+	}
+	clear(nodes[len(b.nodes):])
+}
+
+// listBatchAccesses lists an access for each share of r's batch. It stops at a share whose bytes
+// are not in place, and returns that.
+func (r *runner) listBatchAccesses() *share {
+	w := r.worker
+	r.tried = recycle.Emptied(r.tried)
+	for i := range r.batch.shares {
+		s := &r.batch.shares[i]
+		r.tried = append(r.tried, s.first.access().Async().Try())
+		if s.writes {
+			hook.Open(w.rt.tracker).MakeReadWrite(&r.tried[i])
+		}
+		if s.merged && !hook.Open(w.memory).Widen(&r.tried[i], s.bytes) || !s.merged && s.first.missingOn(w) > 0 {
+			return s
+		}
+	}
+	return nil
+}
+
+// acquireBatch takes the leases of r's batch, or of as much of it as is in place. If that is
+// one task, or fails, it leaves no batch. Then the first task's own acquire reports any error.
+func (r *runner) acquireBatch() (leases tracker.Leases, ok bool) {
+	b, w := &r.batch, r.worker
+	for s := r.listBatchAccesses(); s != nil; s = r.listBatchAccesses() {
+		if s.merged { // its ranges may each be in place
+			b.cut(len(b.nodes))
+		} else {
+			b.cut(s.task)
+		}
+	}
+	err := errAgain
+	if len(b.nodes) > 1 {
+		leases, err = w.memory.AcquireAll(context.Background(), r.tried...)
+	}
+	r.tried = recycle.Emptied(r.tried)
+	// A lease must suit every access to its bytes, whatever the options of the first.
+	misaligned := slices.ContainsFunc(leases, func(l *tracker.Lease) bool { return l.Offset()&(w.info.Align-1) != 0 })
+	switch {
+	case misaligned || errors.Is(err, tracker.ErrAlignment):
+		r.batchPause = longPause
+	case err != nil:
+		r.batchPause = shortPause
+	default:
+		return leases, true
+	}
+	leases.Cancel()
+	b.cut(0)
+	return nil, false
+}
+
+// startBatchLocked adds to f, which has the first task of b, the others up to one that was
+// cancelled. It returns the last.
+func (f *flight) startBatchLocked(b *batch, at instant) *node {
+	w, n := f.queue.worker, b.nodes[0]
+	f.nodes, f.shares, f.parts = slices.Grow(f.nodes, len(b.nodes)), append(f.shares, b.shares...), append(f.parts, b.parts...)
+	for _, next := range b.nodes[1:] {
+		if next.err != nil {
+			break
+		}
+		if next.worker != w {
+			o := next.placementOn(w)
+			next.mobility, o.copyTime = movable, 0
+			next.moveLocked(o)
+		}
+		n.leaveUpcomingLocked(!next.repeats(n)) // a repeat would only give the same bytes another hint
+		next.setPhaseLocked(started, at)
+		n, f.nodes = next, append(f.nodes, next)
+	}
+	return n
+}
+
+// arg returns the kernel's argument for one of the operands of all b's tasks.
+func (b *batch) arg(operand int, leases tracker.Leases) device.Arg {
+	if !b.sharesLeases() {
+		return leases[operand].Arg()
+	}
+	p := &b.parts[operand]
+	arg := leases[p.share].Arg()
+	if arg.Mem != nil {
+		arg.Offset, arg.Size, arg.ReadOnly = arg.Offset+p.bytes.Lo-b.shares[p.share].bytes.Lo, p.bytes.Len(), !p.writes
+	}
+	return arg
+}

@@ -1,0 +1,136 @@
+package task
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/hook"
+	"github.com/residency/residency/internal/recycle"
+	"github.com/residency/residency/tracker"
+)
+
+// This file turns a flight into commands on a device's queue.
+
+// enqueue puts the commands of r's flight on its queue. It returns an error only if it queued none.
+func (r *runner) enqueue(leases tracker.Leases) error {
+	f := r.flight
+	if r.worker.rt.debugging {
+		f.nameLeases(leases)
+	}
+	after := r.listEvents(leases)
+	if f.nodes[0].kind == kernelKind {
+		return r.enqueueKernels(leases, after)
+	}
+	ev, err := enqueueCopy(f.queue.native, leases, after)
+	if err == nil {
+		f.events = append(f.events, ev)
+	}
+	return err
+}
+
+// listEvents returns the events that the first command of r's flight follows.
+func (r *runner) listEvents(leases tracker.Leases) []device.Event {
+	f, hooks := r.flight, hook.Open(r.worker.rt.tracker)
+	predecessors := len(r.after)
+	var previous []device.Event
+	for i, lease := range leases {
+		f.bytes += lease.Size()
+		events := lease.Events()
+		if len(events) == 0 {
+			continue
+		}
+		if len(previous) != len(events) || &previous[0] != &events[0] { // leases that overlap share theirs
+			r.after, previous = hooks.AppendEvents(r.after, lease), events
+		}
+		if i < len(r.lacking) && r.lacking[i] {
+			f.fetches = append(f.fetches, events...)
+		}
+	}
+	if len(f.fetches) > 0 || r.worker.rt.observers.Any() {
+		f.follows = slices.Clone(r.after[:predecessors])
+	}
+	for i, ev := range r.after {
+		if end, ok := ev.(*shareEnd); ok {
+			r.after[i] = end.last() // which the device can wait for
+		}
+	}
+	f.waits = len(r.after) > 0
+	return slices.Compact(r.after)
+}
+
+func (r *runner) enqueueKernels(leases tracker.Leases, after []device.Event) error {
+	f := r.flight
+	defer func() { r.launches, r.args = recycle.Emptied(r.launches), recycle.Emptied(r.args) }()
+	err := r.listLaunches(leases)
+	if err != nil {
+		return err
+	}
+	r.launches[0].After, f.events = after, slices.Grow(f.events, len(f.nodes))
+	if q, ok := f.queue.native.(hook.ChainQueue); ok && len(r.launches) > 1 {
+		f.events, err = q.LaunchChain(f.events, r.launches)
+	}
+	for i := len(f.events); i < len(r.launches) && err == nil; i++ {
+		if i > 0 {
+			r.launches[i].After = f.events[i-1:] // so that it is skipped if that one fails
+		}
+		var ev device.Event
+		ev, err = f.queue.native.Launch(r.launches[i])
+		if err == nil {
+			f.events = append(f.events, ev)
+		}
+	}
+	if len(f.events) == 0 {
+		return err
+	}
+	f.refusal = err
+	return nil
+}
+
+// listLaunches describes the launch of each task of r's flight, less its After.
+func (r *runner) listLaunches(leases tracker.Leases) error {
+	operand := 0 // among those of all the tasks
+	for _, n := range r.flight.nodes {
+		first := len(r.args)
+		for i := range n.args {
+			var arg device.Arg
+			switch a := &n.args[i]; a.kind {
+			case emptyArg: // a null pointer
+			case valueArg:
+				arg.Value, arg.Type = a.host, a.given().Type
+			case localArg:
+				arg.Local = a.n
+			case originArg, strideArg:
+				v, err := n.layout(a, leases)
+				if err != nil {
+					return err
+				}
+				arg = device.Value(v)
+			default:
+				arg = r.flight.arg(operand, leases)
+				operand++
+			}
+			r.args = append(r.args, arg)
+		}
+		r.launches = append(r.launches, device.Launch{Kernel: n.builtOn(r.worker).kernel, Global: n.global, Local: n.local, Offset: n.offset, Args: r.args[first:]})
+	}
+	return nil
+}
+
+// layout returns the value of a Stride or an Origin of n.
+func (n *node) layout(a *Arg, leases tracker.Leases) (int64, error) {
+	lease := leases[n.operandOf(a.n)]
+	if a.kind == originArg {
+		if lease.Mem() == nil { // on the host, the pointer is to the lowest byte
+			return lease.Origin(), nil
+		}
+		return lease.Offset() - lease.Arg().Offset + lease.Origin(), nil
+	}
+	switch strides := lease.Strides(); {
+	case int(a.dim) < len(strides):
+		return strides[a.dim], nil
+	case strides != nil: // an empty lease has no layout
+		return 0, fmt.Errorf("argument %d has no dimension %d: %w", a.n, a.dim, ErrInvalid)
+	}
+	return 0, nil
+}
