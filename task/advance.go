@@ -10,7 +10,6 @@ import (
 // this frees. The caller, if it is a runner about to look for work, passes its worker as
 // self to spare a wake-up.
 func (rt *Runtime) advanceLocked(n *node, at instant, self *worker) {
-	rt.assertLocked()
 	if !rt.stepLocked(n, at, self) {
 		return
 	}
@@ -81,7 +80,7 @@ var (
 
 // landLocked gives n, which a runner or a queue has had, back to the graph with its result.
 func (rt *Runtime) landLocked(n *node, result error, at instant, self *worker) {
-	rt.assertLocked()
+	n.heldUp = notHeldUp
 	if result != errAgain && result != errNoRoom { //nolint:errorlint // they are never wrapped
 		n.result = result
 		n.setPhaseLocked(landed, at)
@@ -106,7 +105,6 @@ func (rt *Runtime) landLocked(n *node, result error, at instant, self *worker) {
 
 // removeLocked drops every reference to n, ends its handle and recycles it.
 func (rt *Runtime) removeLocked(n *node, at instant) {
-	rt.assertLocked()
 	if n.kind != joinKind {
 		rt.endTaskLocked(n, at)
 	}
@@ -136,12 +134,11 @@ func (rt *Runtime) endTaskLocked(n *node, at instant) {
 			}
 		}
 	}
-	rt.changed.Fire(mayEnter{})
+	rt.wakeSubmittersLocked()
 }
 
 // stopRetainingLocked lets eviction purge the purgeable bytes that n reads.
 func (n *node) stopRetainingLocked() {
-	n.worker.rt.assertLocked()
 	for i := range n.operands {
 		if op := &n.operands[i]; op.stopRetaining != nil {
 			op.stopRetaining()

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/residency/residency/internal/box/testshape"
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/task/internal/estimate"
-	"github.com/residency/residency/task/internal/testshape"
 )
 
 // An idleGraph is a runtime with no runners, so a test decides when each task ends.

@@ -17,7 +17,7 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// Tiny kernels on resident, aligned ranges run in chains and series, which the other random
+// Tiny kernels on resident, aligned ranges run in batches, which the other random
 // graphs seldom form. Meanwhile other goroutines take leases in their turn, or give up.
 func TestRandomTinyKernelsAmongAcquiresEqualSequentialExecution(t *testing.T) {
 	for seed := range *seeds {

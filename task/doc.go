@@ -46,12 +46,7 @@ package task
 //	land       to give a task back to the graph, with its result            advance.go
 //	turn       the place of a call of the tracker among the tasks           turn.go
 //
-// Runtime.mu guards the graph, the workers, and the data of packages deps and estimate. A function
-// whose name ends in Locked needs that lock and never drops it. The lock is not held across a driver
-// call or a wait. The order of locks is:
-//
-//	Runtime.mu
-//	    failures.mu
-//	    the tracker's own, which Hint, Describe and Retain take
-//	flight.mu
-//	    the tracker's own
+// Runtime.mu guards the graph, the workers, the errors, and the data of packages deps and estimate.
+// A function whose name ends in Locked needs that lock and never drops it. The lock is not held across
+// a driver call or a wait. It comes before the tracker's own locks, which Hint, Describe and Retain
+// take. So does flight.mu, which is never held with Runtime.mu.

@@ -93,20 +93,11 @@ func (r *runner) listLaunches(leases tracker.Leases) error {
 	for _, n := range r.flight.nodes {
 		first := len(r.args)
 		for i := range n.args {
-			var arg device.Arg
-			switch a := &n.args[i]; a.kind {
-			case emptyArg: // a null pointer
-			case valueArg:
-				arg.Value, arg.Type = a.host, a.given().Type
-			case localArg:
-				arg.Local = a.n
-			case originArg, strideArg:
-				v, err := n.layout(a, leases)
-				if err != nil {
-					return err
-				}
-				arg = device.Value(v)
-			default:
+			arg, isOperand, err := n.valueOf(i, leases)
+			if err != nil {
+				return err
+			}
+			if isOperand {
 				arg = r.flight.arg(operand, leases)
 				operand++
 			}
@@ -115,6 +106,23 @@ func (r *runner) listLaunches(leases tracker.Leases) error {
 		r.launches = append(r.launches, device.Launch{Kernel: n.builtOn(r.worker).kernel, Global: n.global, Local: n.local, Offset: n.offset, Args: r.args[first:]})
 	}
 	return nil
+}
+
+// valueOf returns what n's kernel or function gets for an argument, unless that is an operand.
+func (n *node) valueOf(i int, leases tracker.Leases) (arg device.Arg, isOperand bool, err error) {
+	switch a := &n.args[i]; a.kind {
+	case emptyArg: // a null pointer
+	case valueArg:
+		arg.Value, arg.Type = a.host, a.given().Type
+	case localArg:
+		arg.Local = a.n
+	case originArg, strideArg:
+		v, err := n.layout(a, leases)
+		return device.Value(v), false, err
+	default:
+		isOperand = true
+	}
+	return arg, isOperand, nil
 }
 
 // layout returns the value of a Stride or an Origin of n.

@@ -1,12 +1,7 @@
 package task
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"iter"
-	"maps"
-	"slices"
 
 	"github.com/residency/residency/internal/hook"
 	"github.com/residency/residency/tracker"
@@ -14,27 +9,19 @@ import (
 
 // This file says what a wait was for, once its context has cut it short.
 
-// holdUp notes that n may wait for users' leases, until done is called. The reason is the
-// error of its Try, if it made one.
-func (rt *Runtime) holdUp(n *node, reason error) (done func()) {
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	rt.heldUp[n] = reason
-	return func() {
-		rt.mu.Lock()
-		defer rt.mu.Unlock()
-		delete(rt.heldUp, n)
-	}
-}
+// A holdUp is what a task may be waiting for outside the graph.
+type holdUp uint8
 
-// oldestLocked returns the oldest of some nodes that is an unfinished task, or nil.
-func oldestLocked(nodes iter.Seq[*node]) (oldest *node) {
-	for n := range nodes {
-		if n.kind != joinKind && n.handle.State() < Done && (oldest == nil || n.seq < oldest.seq) {
-			oldest = n
-		}
-	}
-	return oldest
+const (
+	notHeldUp holdUp = iota
+	forLease         // a user's lease of its bytes, or a teardown
+	forRoom          // those, or room that leases take
+)
+
+func (n *node) setHoldUp(h holdUp) {
+	n.worker.rt.mu.Lock()
+	defer n.worker.rt.mu.Unlock()
+	n.heldUp = h
 }
 
 // waitErrorLocked describes a wait for n that ended with err. If n is nil, it names no task.
@@ -65,8 +52,8 @@ func (rt *Runtime) waitErrorLocked(n *node, err error) *tracker.WaitError {
 // Nodes do not list their predecessors, so it searches forward from those tasks.
 func (rt *Runtime) blockerLocked(n *node) *node {
 	rt.walks++
-	for _, blocker := range slices.SortedFunc(maps.Keys(rt.heldUp), func(a, b *node) int { return cmp.Compare(a.seq, b.seq) }) {
-		for todo := []*node{blocker}; len(todo) > 0; {
+	for blocker := rt.unfinished.oldest; blocker != nil; blocker = blocker.newer {
+		for todo := []*node{blocker}; blocker.heldUp != notHeldUp && len(todo) > 0; {
 			p := todo[len(todo)-1]
 			todo = todo[:len(todo)-1]
 			if p == n {
@@ -96,7 +83,7 @@ func (rt *Runtime) causeLocked(n *node) (cause string, leases []string) {
 			return fmt.Sprintf("a lease of buffer %q", buffer), leases
 		}
 	}
-	if errors.Is(rt.heldUp[n], tracker.ErrOutOfMemory) {
+	if n.heldUp == forRoom {
 		return "room", hook.Open(n.worker.memory).Leases()
 	}
 	return "", nil

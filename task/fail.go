@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"errors"
 	"fmt"
 )
 
@@ -12,6 +11,7 @@ type outcome struct {
 	inherited error              // the failure that it met in a predecessor as it was added
 	result    error              // of its own work, once it has landed
 	ran       bool               // its kernel or function has run, so a failure has lost its outputs
+	heldUp    holdUp             // until it lands
 	interrupt context.CancelFunc // ends its wait for leases or for a build; nil if it was never parked
 }
 
@@ -31,7 +31,7 @@ func (rt *Runtime) failWithResultLocked(n *node) {
 // blameLocked is failLocked for an error that starts at n.
 func (rt *Runtime) blameLocked(n *node, err error) {
 	if n.err == nil {
-		rt.failLocked(n, rt.failures.add(err, n.group))
+		rt.failLocked(n, rt.failures.addLocked(err, n.tally()))
 	}
 }
 
@@ -50,7 +50,7 @@ func (rt *Runtime) failLocked(n *node, err error) {
 			p.err, todo = n.err, append(todo, p)
 		}
 		if n.kind != joinKind {
-			rt.reportLocked(n)
+			n.tally().noteLocked(n.err)
 			n.endFailedLocked(at)
 		}
 		if n.interrupt != nil {
@@ -65,20 +65,6 @@ func (rt *Runtime) failLocked(n *node, err error) {
 				todo = append(todo, e.to)
 			}
 		}
-	}
-}
-
-// reportLocked keeps n's error for the Wait that it concerns, unless that has one
-// that stems from a failure.
-func (rt *Runtime) reportLocked(n *node) {
-	first := &rt.firstErr
-	if n.group != nil {
-		first = &n.group.firstErr
-	}
-	if *first == nil {
-		*first = n.err
-	} else if causeOf(*first) == nil && causeOf(n.err) != nil { // or a mere cancellation would hide it
-		*first = errors.Join(*first, n.err)
 	}
 }
 

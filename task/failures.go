@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 )
 
 // A failure is the error of a task that was neither cancelled nor failed by another task. It is
@@ -14,104 +12,14 @@ import (
 type failure struct {
 	error
 	tally     *tally // immutable
-	collected bool   // by itself; guarded by failures.mu
+	serial    int    // among the failures of its tally; immutable
+	collected bool   // by itself; guarded by Runtime.mu
 }
 
-func (f *failure) Unwrap() error { return f.error }
+func (f *failure) Unwrap() error           { return f.error }
+func (f *failure) isCollectedLocked() bool { return f.collected || f.serial <= f.tally.collectedUpTo }
 
-// A tally counts the failures that one Wait stands for: those of a group, or of the tasks in none,
-// since the last Wait. failures.mu guards it.
-type tally struct {
-	uncollected int
-	collected   bool // all of them are
-}
-
-// failures knows which failures of a runtime are uncollected. It has its own lock, since Handle.Err
-// is called both with and without Runtime.mu.
-type failures struct {
-	collections atomic.Uint64 // rises whenever some are collected
-
-	mu sync.Mutex
-	// Guarded by mu, as is Group.tally.
-	uncollected int
-	first       []*failure // a few of those; keeping all would take memory without bound
-	ungrouped   *tally
-}
-
-// tallyLocked returns where the tally of g is, or that of the tasks in no group if g is nil.
-func (fs *failures) tallyLocked(g *Group) **tally {
-	if g == nil {
-		return &fs.ungrouped
-	}
-	return &g.tally
-}
-
-// add makes a failure of the error of a task of g, which may be nil.
-func (fs *failures) add(err error, g *Group) *failure {
-	const most = 16
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	t := fs.tallyLocked(g)
-	if *t == nil || (*t).collected {
-		*t = new(tally)
-	}
-	f := &failure{error: err, tally: *t}
-	f.tally.uncollected++
-	fs.uncollected++
-	fs.first = slices.DeleteFunc(fs.first, (*failure).isCollectedLocked)
-	if len(fs.first) < most {
-		fs.first = append(fs.first, f)
-	}
-	return f
-}
-
-func (f *failure) isCollectedLocked() bool { return f.collected || f.tally.collected }
-
-func (fs *failures) isCollected(f *failure) bool {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	return f.isCollectedLocked()
-}
-
-// collect collects every failure that err stems from, and returns err.
-func (fs *failures) collect(err error) error {
-	switch f := err.(type) { //nolint:errorlint // errors.As would stop at the first
-	case interface{ Unwrap() []error }:
-		for _, part := range f.Unwrap() {
-			_ = fs.collect(part) // it is within err
-		}
-	case *failure:
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		if !f.isCollectedLocked() {
-			f.collected = true
-			f.tally.uncollected--
-			fs.uncollected--
-			fs.collections.Add(1)
-		}
-	default:
-		if cause := errors.Unwrap(err); cause != nil {
-			_ = fs.collect(cause) // likewise
-		}
-	}
-	return err
-}
-
-// collectAll is collect for the result of a Wait, which stands for all the failures of g, or if
-// that is nil of the tasks in no group.
-func (fs *failures) collectAll(err error, g *Group) error {
-	if fs.collect(err) != nil {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		if t := *fs.tallyLocked(g); t != nil && !t.collected {
-			t.collected = true
-			fs.uncollected -= t.uncollected
-			fs.collections.Add(1)
-		}
-	}
-	return err
-}
-
+// causeOf returns the failure that err stems from, or nil.
 func causeOf(err error) *failure {
 	if err == nil {
 		return nil
@@ -121,10 +29,81 @@ func causeOf(err error) *failure {
 	return f
 }
 
-// report returns the uncollected failures, or nil.
-func (fs *failures) report() error {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
+// A tally is the errors that one Wait stands for: those of a group, or of the tasks in none.
+// Runtime.mu guards it.
+type tally struct {
+	first                   error // what Wait returns
+	failures, collectedUpTo int   // serials
+	uncollected             int
+}
+
+// noteLocked keeps err for Wait, unless that has an error that stems from a failure.
+func (t *tally) noteLocked(err error) {
+	if t.first == nil {
+		t.first = err
+	} else if causeOf(t.first) == nil && causeOf(err) != nil { // or a mere cancellation would hide it
+		t.first = errors.Join(t.first, err)
+	}
+}
+
+func (n *node) tally() *tally {
+	if n.group != nil {
+		return n.group.tally
+	}
+	return &n.worker.rt.failures.ungrouped
+}
+
+// failures knows which failures of a runtime are uncollected. Runtime.mu guards it.
+type failures struct {
+	ungrouped   tally
+	uncollected int
+	first       []*failure // a few of those; keeping all would take memory without bound
+	unswept     bool       // some were collected since unwrittenBytes last looked
+}
+
+func (fs *failures) addLocked(err error, t *tally) *failure {
+	const most = 16
+	t.failures++
+	t.uncollected++
+	fs.uncollected++
+	f := &failure{error: err, tally: t, serial: t.failures}
+	fs.first = slices.DeleteFunc(fs.first, (*failure).isCollectedLocked)
+	if len(fs.first) < most {
+		fs.first = append(fs.first, f)
+	}
+	return f
+}
+
+// collectLocked collects every failure that err stems from, and returns err.
+func (fs *failures) collectLocked(err error) error {
+	switch f := err.(type) { //nolint:errorlint // errors.As would stop at the first
+	case *failure:
+		if !f.isCollectedLocked() {
+			f.collected, fs.unswept = true, true
+			f.tally.uncollected--
+			fs.uncollected--
+		}
+	case interface{ Unwrap() []error }:
+		for _, part := range f.Unwrap() {
+			_ = fs.collectLocked(part) // it is within err
+		}
+	case interface{ Unwrap() error }:
+		_ = fs.collectLocked(f.Unwrap()) // likewise
+	}
+	return err
+}
+
+// collectAllLocked returns the result of a Wait, which stands for all the failures of t.
+func (fs *failures) collectAllLocked(t *tally) error {
+	if t.uncollected > 0 {
+		fs.uncollected, fs.unswept = fs.uncollected-t.uncollected, true
+		t.uncollected, t.collectedUpTo = 0, t.failures
+	}
+	return fs.collectLocked(t.first) // it may stem from a failure of another tally
+}
+
+// reportLocked returns the uncollected failures, or nil.
+func (fs *failures) reportLocked() error {
 	var all []error
 	for _, f := range fs.first {
 		if !f.isCollectedLocked() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/residency/residency/device"
@@ -34,7 +35,6 @@ type flight struct {
 	launched instant
 
 	// Guarded by Runtime.mu.
-	next     *flight // on its queue
 	inWindow bool
 	followed bool // a runner has noted one of its leases
 
@@ -58,12 +58,12 @@ func (w *worker) newFlightLocked(n *node, q *queue, at instant) *flight {
 	}
 	w.window.flights++
 	q.flights++
-	f := q.spare
-	if f == nil {
-		f = new(flight)
-	} else {
-		q.spare, f.next = f.next, nil
+	if len(q.spare) == 0 {
+		q.spare = append(q.spare, new(flight))
 	}
+	last := len(q.spare) - 1
+	f := q.spare[last]
+	q.spare = slices.Delete(q.spare, last, last+1)
 	f.queue, f.taken, f.inWindow, f.nodes = q, at, true, append(f.nodes, n)
 	return f
 }
@@ -73,21 +73,16 @@ func (w *worker) newFlightLocked(n *node, q *queue, at instant) *flight {
 func (f *flight) recycleLocked() {
 	if q := f.queue; !f.followed && f.results == nil {
 		f.cut(0)
-		*f = flight{batch: f.batch, events: recycle.Emptied(f.events), next: q.spare}
-		q.spare = f
+		*f = flight{batch: f.batch, events: recycle.Emptied(f.events)}
+		q.spare = append(q.spare, f)
 	}
 }
 
 // takeOffLocked gives f, which has been launched, to its queue, and lets tasks follow it.
 func (f *flight) takeOffLocked(at instant, self *worker) {
 	q := f.queue
-	if q.last == nil {
-		q.first = f
-		q.wake.Signal()
-	} else {
-		q.last.next = f
-	}
-	q.last = f
+	q.launched = append(q.launched, f)
+	q.wake.Signal()
 	q.worker.window.fetching += f.fetched
 	for i, ev := range f.events {
 		n := f.nodes[i]

@@ -14,7 +14,6 @@ func (n *node) allLaunched() bool { return n.predecessors == len(n.behind) }
 
 // openLocked lets the successors of n be launched behind it.
 func (rt *Runtime) openLocked(n *node, at instant, self *worker) {
-	rt.assertLocked()
 	n.open = true
 	for _, e := range n.successors {
 		e.to.behind = append(e.to.behind, n)

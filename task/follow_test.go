@@ -74,18 +74,18 @@ func TestAFailedEventOfAUsersReadFailsNoTask(t *testing.T) {
 	})
 }
 
-// Tiny kernels on changing ranges share leases, wherever in their series one fails.
-func TestAFailureInASeriesLosesOnlyItsOwnRange(t *testing.T) {
+// Tiny kernels on changing ranges share leases, wherever in their batch one fails.
+func TestAFailureInABatchLosesOnlyItsOwnRange(t *testing.T) {
 	for failing := 0; failing < 150; failing += 13 {
 		t.Run(fmt.Sprint(failing), func(t *testing.T) {
 			machine{slowness: oneDevice}.run(t, func(w *world) {
-				failInSeries(w, failing)
+				failInBatch(w, failing)
 			})
 		})
 	}
 }
 
-func failInSeries(w *world, failing int) {
+func failInBatch(w *world, failing int) {
 	w.lossy = true
 	const tasks, part, parts = 150, 64, 7
 	x := w.blocks(1, 4*part*parts)[0]

@@ -79,7 +79,6 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 
 // beginLocked sets n, which has just been added, on its way. It may leave the graph at once.
 func (rt *Runtime) beginLocked(n *node) {
-	rt.assertLocked()
 	if n.inherited != nil {
 		rt.failLocked(n, dependencyError(n.inherited))
 	}
@@ -147,7 +146,6 @@ func (rt *Runtime) findConflictsLocked(op *operand) {
 // tracker that the bytes will be needed: it must not purge them, and should evict them
 // late.
 func (rt *Runtime) recordLocked(op *operand) {
-	rt.assertLocked()
 	n, s := op.Task, op.Set
 	if s == nil {
 		return
@@ -179,4 +177,11 @@ func (rt *Runtime) producerLocked(op *operand) *node {
 		return u.Task
 	}
 	return nil
+}
+
+// A graphWait is a Wait or Close that waits for the tasks up to seq.
+type graphWait struct {
+	seq  int64
+	left int
+	done chan struct{}
 }

@@ -1,10 +1,7 @@
 package task
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
 )
 
 // A Group is some tasks of a runtime, such as those of one request, with a wait, an error
@@ -12,16 +9,15 @@ import (
 // errors do not surface in Runtime.Wait. A group needs no release.
 type Group struct {
 	rt    *Runtime // immutable
-	tally *tally   // guarded by failures.mu
+	tally *tally   // immutable
 
 	// Guarded by Runtime.mu.
-	unfinished map[*Handle]struct{}
-	firstErr   error
+	unfinished int // tasks
 	canceled   bool
 }
 
 // NewGroup returns a group with no tasks.
-func (rt *Runtime) NewGroup() *Group { return &Group{rt: rt, unfinished: map[*Handle]struct{}{}} }
+func (rt *Runtime) NewGroup() *Group { return &Group{rt: rt, tally: new(tally)} }
 
 func (g *Group) check(ctx context.Context) error {
 	if g == nil {
@@ -47,24 +43,24 @@ func (g *Group) Wait(ctx context.Context) error {
 	}
 	g.rt.mu.Lock()
 	defer g.rt.mu.Unlock()
-	for len(g.unfinished) > 0 {
-		emptied := g.rt.changed.Fired(g)
+	for g.unfinished > 0 {
+		emptied := g.rt.emptied.Fired(g)
 		g.rt.mu.Unlock()
 		err := await(ctx, emptied)
 		g.rt.mu.Lock()
 		if err != nil {
-			return g.rt.waitErrorLocked(oldestLocked(g.nodesLocked), err)
+			return g.rt.waitErrorLocked(g.oldestLocked(), err)
 		}
 	}
-	return g.rt.failures.collectAll(g.firstErr, g)
+	return g.rt.failures.collectAllLocked(g.tally)
 }
 
-func (g *Group) nodesLocked(yield func(*node) bool) {
-	for h := range g.unfinished {
-		if !yield(h.node) {
-			return
-		}
+func (g *Group) oldestLocked() *node {
+	n := g.rt.unfinished.oldest
+	for n != nil && (n.group != g || n.handle.State() >= Done) {
+		n = n.newer
 	}
+	return n
 }
 
 // Cancel cancels every task of g that is not yet Running, and refuses any more.
@@ -75,16 +71,22 @@ func (g *Group) Cancel() {
 	g.rt.mu.Lock()
 	defer g.rt.mu.Unlock()
 	g.canceled = true
-	g.rt.changed.Fire(mayEnter{})
-	// The newest go first, so that none fails as the dependant of another.
-	for _, h := range slices.SortedFunc(maps.Keys(g.unfinished), func(a, b *Handle) int { return cmp.Compare(b.node.seq, a.node.seq) }) {
+	g.rt.wakeSubmittersLocked()
+	// The newest go first, so that none fails as the dependant of another. Cancelling edits the list.
+	var tasks []*Handle
+	for n := g.rt.unfinished.newest; n != nil && len(tasks) < g.unfinished; n = n.older {
+		if n.group == g && n.handle.node == n && n.handle.State() < Done { // a task with a reduction has two nodes
+			tasks = append(tasks, n.handle)
+		}
+	}
+	for _, h := range tasks {
 		h.cancelLocked()
 	}
 }
 
-func (g *Group) removeLocked(h *Handle) {
-	delete(g.unfinished, h)
-	if len(g.unfinished) == 0 {
-		g.rt.changed.Fire(g)
+func (g *Group) taskEndedLocked() {
+	g.unfinished--
+	if g.unfinished == 0 {
+		g.rt.emptied.Fire(g)
 	}
 }

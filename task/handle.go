@@ -83,7 +83,10 @@ func (h *Handle) Err() error {
 	case !h.valid():
 		return errorf(ErrInvalid, "handle is not from Submit")
 	case h.State() == Failed:
-		return h.runtime().failures.collect(h.err)
+		rt := h.runtime()
+		rt.mu.Lock()
+		defer rt.mu.Unlock()
+		return rt.failures.collectLocked(h.err)
 	}
 	return nil
 }
@@ -121,19 +124,18 @@ func (h *Handle) Wait(ctx context.Context) error {
 	rt := h.runtime()
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	if h.State() >= Done {
-		return h.Err()
+	for h.State() < Done {
+		if h.done == nil {
+			h.done = make(chan struct{})
+		}
+		rt.mu.Unlock()
+		err := await(ctx, h.done)
+		rt.mu.Lock()
+		if err != nil {
+			return rt.waitErrorLocked(h.node, err)
+		}
 	}
-	if h.done == nil {
-		h.done = make(chan struct{})
-	}
-	rt.mu.Unlock()
-	err := await(ctx, h.done)
-	rt.mu.Lock()
-	if err != nil {
-		return rt.waitErrorLocked(h.node, err)
-	}
-	return h.Err()
+	return rt.failures.collectLocked(h.err)
 }
 
 // Cancel fails a task that is not yet Running with ErrCanceled, and reports
@@ -181,6 +183,6 @@ func (n *node) endHandleLocked(err error, at instant) {
 		close(h.done)
 	}
 	if n.group != nil {
-		n.group.removeLocked(h)
+		n.group.taskEndedLocked()
 	}
 }

@@ -60,19 +60,13 @@ func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
 	}
 	hooks, rest := hook.Open(n.worker.rt.tracker), leases
 	for i := range n.args {
-		c.Types[i] = n.args[i].given().Type
-		switch a := &n.args[i]; a.kind {
-		case emptyArg:
-		case valueArg:
-			c.Args[i] = aligned(a.host) // other tasks may share the Arg
-		case originArg, strideArg:
-			v, err := n.layout(a, leases)
-			if err != nil {
-				return nil, err
-			}
-			c.Args[i] = device.Value(v).Value
-		default:
+		switch arg, isOperand, err := n.valueOf(i, leases); {
+		case err != nil:
+			return nil, err
+		case isOperand:
 			c.Args[i], rest = hooks.HostBytes(rest[0]), rest[1:]
+		case arg.Value != nil:
+			c.Args[i], c.Types[i] = aligned(arg.Value), arg.Type // other tasks may share the Arg
 		}
 	}
 	return c, nil

@@ -10,24 +10,12 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// evictsNext reports whether n, which launches nothing, has succeeded and has a Last.
-func (r *runner) evictsNext(n *node) bool { return n.has(lastArg) && !n.launches() && r.result == nil }
-
-// evictElsewhere hands off n, which has run and has a Last, since evicting waits
-// for users' leases. A short wait lets the next task use the room that n frees.
-func (r *runner) evictElsewhere(n *node) {
-	endsSoon(r.handOff(func(r *runner) {
-		r.result = n.evictLast()
-		r.finish(n)
-	}))
-}
-
 // evictLast takes the buffers of n's Last arguments off every device.
 //
 // A failed write-back loses nothing, as the bytes stay on their device. So it does
 // not fail a task that ran a kernel, whose outputs are already in place.
 func (n *node) evictLast() (first error) {
-	defer n.worker.rt.holdUp(n, nil)()
+	n.setHoldUp(forLease)
 	for i := range n.operands {
 		if op := &n.operands[i]; op.isLast() {
 			for _, w := range n.worker.rt.devices() {

@@ -80,9 +80,20 @@ func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
 	if r.moveIfRefused(ctx, n, err, refusedTry) {
 		return
 	}
-	done := r.worker.rt.holdUp(n, err)
-	leases, err := r.acquire(ctx, n)
-	done()
+	if errors.Is(err, tracker.ErrOutOfMemory) {
+		n.setHoldUp(forRoom)
+	} else {
+		n.setHoldUp(forLease)
+	}
+	var leases tracker.Leases
+	err = n.outlastTeardowns(ctx, func() (err error) {
+		if err := r.listAccesses(n); err != nil {
+			return err
+		}
+		leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
+		return err
+	})
+	n.setHoldUp(notHeldUp)
 	if r.moveIfRefused(ctx, n, err, refusedWait) {
 		return
 	}
@@ -93,26 +104,35 @@ func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
 		r.run(n, leases, err)
 	}
 	r.worker.leasing.Add(-1)
-	if r.evictsNext(n) {
-		r.result = n.evictLast()
-	}
 	r.finish(n)
 }
 
-// acquire waits for n's leases. A teardown fails it only if the teardown succeeds.
-func (r *runner) acquire(ctx context.Context, n *node) (leases tracker.Leases, err error) {
+// outlastTeardowns returns the result of call, which uses n's buffers. A teardown of one of them
+// fails the call only if the teardown succeeds.
+func (n *node) outlastTeardowns(ctx context.Context, call func() error) error {
 	var buffers []uint64
 	for i := range n.operands {
-		if op := &n.operands[i]; op.buffer != plainSlices && !op.noLease {
+		if op := &n.operands[i]; op.buffer != plainSlices && (!op.noLease || n.way() == byCall) {
 			buffers = append(buffers, op.buffer)
 		}
 	}
-	err = hook.Open(r.worker.memory).OutlastTeardowns(ctx, buffers, func() (err error) {
-		if err := r.listAccesses(n); err != nil {
-			return err
-		}
-		leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
-		return err
-	})
-	return leases, err
+	return hook.Open(n.worker.memory).OutlastTeardowns(ctx, buffers, call)
+}
+
+// evictsNext reports whether n, which launches nothing, has succeeded under its leases and has a Last.
+func (r *runner) evictsNext(n *node) bool { return n.has(lastArg) && !n.launches() && r.result == nil }
+
+// finish does what is left of n and may wait for users' leases, on a goroutine that was handed it.
+func (r *runner) finish(n *node) {
+	rt, ctx := r.worker.rt, context.Background()
+	switch {
+	case n.way() == byCall:
+		n.setHoldUp(forLease)
+		r.result = n.outlastTeardowns(ctx, func() error { return n.call(ctx) })
+	case r.evictsNext(n):
+		r.result = n.evictLast()
+	}
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	r.finishLocked(n, rt.now(), nil)
 }

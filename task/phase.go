@@ -53,6 +53,7 @@ func (n *node) setPhaseLocked(to phase, at instant) {
 	if n.kind == joinKind {
 		return
 	}
+	n.worker.rt.assertLocked()
 	if from == ready {
 		n.readyIn.remove(n)
 	}

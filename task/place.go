@@ -23,7 +23,6 @@ type placer struct {
 // placeLocked puts n, which is being submitted, on one of its placements. Those were listed, with
 // the error unsuitable, when so many flights had landed.
 func (rt *Runtime) placeLocked(n *node, unsuitable error, landings uint64, at instant) error {
-	rt.assertLocked()
 	if n.siblings != nil {
 		n.placements = slices.DeleteFunc(n.placements, func(o placement) bool { return n.siblingOnLocked(o.worker) })
 		if len(n.placements) == 0 {
@@ -81,7 +80,6 @@ func (rt *Runtime) askPolicyLocked(n *node, among []*placement, final bool, at i
 // describeAgainLocked returns the placements of n on usable devices that wanted accepts,
 // with what is there now. The result lasts until the next call.
 func (rt *Runtime) describeAgainLocked(n *node, wanted func(*placement) bool) []*placement {
-	rt.assertLocked()
 	among := rt.among[:0]
 	for i := range n.placements {
 		if o := &n.placements[i]; o.worker.device != nil && wanted(o) && o.describeAgainLocked(n) {

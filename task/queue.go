@@ -3,6 +3,7 @@ package task
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,10 +20,10 @@ type queue struct {
 	native device.Queue
 
 	// Guarded by Runtime.mu.
-	first, last *flight // launched, and not yet landed
-	flights     int     // those, and the others of the worker's window that were given this queue
-	spare       *flight // a list
-	wake        sync.Cond
+	launched []*flight // and not yet landed, oldest first
+	flights  int       // those, and the others of the worker's window that were given this queue
+	spare    []*flight // for reuse
+	wake     sync.Cond
 
 	lastEnd instant // of a flight; owned by the goroutine
 }
@@ -43,11 +44,11 @@ func (q *queue) serve() {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	for !rt.closed {
-		f := q.first
-		if f == nil {
+		if len(q.launched) == 0 {
 			q.wake.Wait()
 			continue
 		}
+		f := q.launched[0]
 		rt.mu.Unlock()
 		times := f.await()
 		slow := f.nodes[0].has(privateArg | lastArg) // then it is alone in its flight
@@ -55,10 +56,7 @@ func (q *queue) serve() {
 			f.endLeases()
 		}
 		rt.mu.Lock()
-		q.first, f.next = f.next, nil
-		if q.first == nil {
-			q.last = nil
-		}
+		q.launched = slices.Delete(q.launched, 0, 1)
 		q.worker.window.fetching -= f.fetched
 		f.measureLocked(times)
 		if slow {

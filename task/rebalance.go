@@ -46,7 +46,6 @@ func (w *worker) shortOfWorkLocked(busy *worker, at instant) bool {
 
 // askForWorkLocked makes the other devices consider whether w should have a task of theirs.
 func (w *worker) askForWorkLocked(at instant) {
-	w.rt.assertLocked()
 	if w.rt.rebalancer == nil {
 		return
 	}
@@ -61,7 +60,6 @@ func (w *worker) askForWorkLocked(at instant) {
 // policy wishes. It reports whether w should launch nothing for now: a task that it has
 // launched cannot move.
 func (w *worker) rebalanceLocked(at instant) (hold bool) {
-	w.rt.assertLocked()
 	for {
 		first := w.ready.first()
 		to := w.betterPlaceLocked(first, at)

@@ -119,7 +119,6 @@ func (rt *Runtime) combinerOf(n *node) (*node, error) {
 type partnerError struct{ error }
 
 func (rt *Runtime) addWithCombinerLocked(n, c *node, after []*Handle) {
-	rt.assertLocked()
 	n.partner, c.partner, c.handle = c, n, n.handle
 	rt.limitPartialsLocked(n)
 	rt.addLocked(n, after)

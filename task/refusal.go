@@ -67,7 +67,6 @@ func (r *runner) moveIfRefused(ctx context.Context, n *node, err error, how refu
 // placeAgainLocked picks among the placements that have refused n least, and less
 // than how. It returns nil if there are none, and fails n if the policy is at fault.
 func (rt *Runtime) placeAgainLocked(n *node, how refusal) *placement {
-	rt.assertLocked()
 	for level := range how {
 		among := rt.describeAgainLocked(n, func(o *placement) bool { return o.refused == level && !n.siblingOnLocked(o.worker) })
 		if len(among) == 0 {

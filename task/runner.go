@@ -76,7 +76,7 @@ func (r *runner) takeLocked(n *node, at instant) {
 // tryAndRun runs or launches n, or gives it to another goroutine if it has to wait. It reports whether r kept it.
 func (r *runner) tryAndRun(n *node) (kept bool) {
 	if n.way() == byCall {
-		r.callElsewhere(n)
+		r.handOff(func(r *runner) { r.finish(n) })
 		return false
 	}
 	r.worker.leasing.Add(1)
@@ -91,7 +91,7 @@ func (r *runner) tryAndRun(n *node) (kept bool) {
 	case err != nil:
 		r.park(n, err)
 	case r.evictsNext(n):
-		r.evictElsewhere(n)
+		endsSoon(r.handOff(func(r *runner) { r.finish(n) }))
 	default:
 		return true
 	}
@@ -111,11 +111,7 @@ func (r *runner) tryRun(n *node) error {
 		if err != nil && mustWait(err) {
 			return err
 		}
-		if err != nil {
-			r.fetch(n, nil, err)
-		} else {
-			r.fetch(n, tracker.Leases{lease}, nil)
-		}
+		r.fetch(n, tracker.Leases{lease}, err)
 		return nil
 	default:
 		leases, err = r.tryAcquireAll(false)
@@ -231,19 +227,10 @@ func (r *runner) startUnlessFailed(n *node) error {
 	return nil
 }
 
-// finish is finishLocked for a runner that was handed a task, and looks for no more.
-func (r *runner) finish(n *node) {
-	rt := r.worker.rt
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	r.finishLocked(n, rt.now(), nil)
-}
-
 // finishLocked gives n to its queue if it was launched, and otherwise back to the graph.
 // See Runtime.advanceLocked for self.
 func (r *runner) finishLocked(n *node, at instant, self *worker) {
 	rt := r.worker.rt
-	rt.assertLocked()
 	result := r.result
 	n.ran, r.result, r.ran = r.ran, nil, false
 	if n.launches() {

@@ -44,7 +44,6 @@ type Runtime struct {
 	port                     // offers observers
 	observers hook.Observers // of kernels; it has its own lock
 
-	failures failures // it has its own lock
 	lifetime
 
 	// mu guards what follows, the nodes, and the workers. One lock is cheaper than several for
@@ -54,10 +53,10 @@ type Runtime struct {
 	placer
 	turnTable
 	kernels  kernelTable
-	reducing []*Handle       // the latest tasks with large partial results, oldest first
-	heldUp   map[*node]error // see holdUp
-	changed  signal.Set      // fires for mayEnter, and for a *Group that has become empty
-	firstErr error           // since the last Wait
+	reducing []*Handle // the latest tasks with large partial results, oldest first
+	failures failures
+	mayEnter chan struct{} // closed when a Submit at the limit should look again; nil if none waits
+	emptied  signal.Set    // fires for a *Group that has no unfinished task any more
 }
 
 // lifetime is how far a runtime is from its end. It is open, then closing while calls of Close wait
@@ -72,13 +71,6 @@ type lifetime struct {
 	closing  int  // calls of Close that wait for tasks
 	closed   bool // no task is left, and none may come
 	reported bool // a Close has returned the errors
-}
-
-// A graphWait is a Wait or Close that waits for the tasks up to seq.
-type graphWait struct {
-	seq  int64
-	left int
-	done chan struct{}
 }
 
 // New returns a runtime for the devices that are attached to t now. Close it
@@ -99,7 +91,7 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	if c.Queues == 0 {
 		c.Queues = defaultQueues
 	}
-	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), debugging: hook.Open(t).Debugging(), heldUp: map[*node]error{}}
+	rt := &Runtime{tracker: t, config: c, epoch: time.Now().Add(-1), debugging: hook.Open(t).Debugging()}
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
 	rt.unschedule, rt.stopped = func() {}, make(chan struct{})
 	rt.byteSets, rt.unwritten.rt, rt.callers = deps.NewTable(edges{}), rt, map[string]int64{}
@@ -143,9 +135,9 @@ func (rt *Runtime) Wait(ctx context.Context) error {
 	}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	err := rt.firstErr
-	rt.firstErr = nil
-	return rt.failures.collectAll(err, nil)
+	err := rt.failures.collectAllLocked(&rt.failures.ungrouped)
+	rt.failures.ungrouped.first = nil
+	return err
 }
 
 // awaitTasks waits for the tasks that are now in the graph.
@@ -198,7 +190,7 @@ func (rt *Runtime) Close(ctx context.Context) error {
 	}
 	rt.mu.Lock()
 	rt.closing++
-	rt.changed.Fire(mayEnter{})
+	rt.wakeSubmittersLocked()
 	rt.mu.Unlock()
 
 	err := rt.awaitTasks(ctx)
@@ -219,7 +211,7 @@ func (rt *Runtime) Close(ctx context.Context) error {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	rt.reported = true
-	return errors.Join(rt.failures.report(), rt.stopErr)
+	return errors.Join(rt.failures.reportLocked(), rt.stopErr)
 }
 
 func (rt *Runtime) closeLocked() {

@@ -40,8 +40,13 @@ func (rt *Runtime) submit(ctx context.Context, t *Task, prepare func(*node)) (*H
 	return h, err
 }
 
-// mayEnter is the subject that Runtime.changed fires for when a Submit at the limit should look again.
-type mayEnter struct{}
+// wakeSubmittersLocked makes those that wait at the limit look again.
+func (rt *Runtime) wakeSubmittersLocked() {
+	if rt.mayEnter != nil {
+		close(rt.mayEnter)
+		rt.mayEnter = nil
+	}
+}
 
 // queue places n, which is a copy of t, and adds it to the graph.
 func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error) {
@@ -69,7 +74,10 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 		case n.group != nil && n.group.canceled:
 			err = errorf(ErrCanceled, "group")
 		case rt.tasks >= rt.config.Limit && n.kind != unregisterKind:
-			changed := rt.changed.Fired(mayEnter{})
+			if rt.mayEnter == nil {
+				rt.mayEnter = make(chan struct{})
+			}
+			changed := rt.mayEnter
 			rt.mu.Unlock()
 			err = await(ctx, changed)
 			rt.mu.Lock()
@@ -103,7 +111,7 @@ func (rt *Runtime) enterLocked(h *Handle, combiner *node, after []*Handle) (*Han
 		*n.siblings = append(*n.siblings, h)
 	}
 	if n.group != nil {
-		n.group.unfinished[h] = struct{}{}
+		n.group.unfinished++
 	}
 	if combiner != nil {
 		rt.addWithCombinerLocked(n, combiner, after)

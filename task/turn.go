@@ -128,7 +128,7 @@ func (rt *Runtime) grantTurnLocked(t *turn) (got hook.Turn, err error) {
 	}
 	if t.err != nil {
 		rt.endTurnLocked(t)
-		return hook.Turn{}, rt.failures.collect(t.err)
+		return hook.Turn{}, rt.failures.collectLocked(t.err)
 	}
 	if t.node == nil && !anyUnwritten {
 		return got, nil

@@ -19,7 +19,6 @@ import (
 type unwrittenBytes struct {
 	rt      *Runtime // immutable
 	outputs deps.Index[*unwrittenOutput]
-	sweptAt uint64 // failures.collections, when outputs was last swept
 }
 
 type unwrittenOutput struct {
@@ -40,7 +39,7 @@ func (o *unwrittenOutput) Place() (region.Shape, uint64) { return o.shape, o.ord
 func (u *unwrittenBytes) noteLocked(op *operand) {
 	n := op.Task
 	cause := causeOf(n.err)
-	if cause == nil || u.rt.failures.isCollected(cause) {
+	if cause == nil || cause.isCollectedLocked() {
 		return
 	}
 	for o := range u.outputs.Conflicting(op.buffer, op.shape, false) {
@@ -88,10 +87,10 @@ func (u *unwrittenBytes) anyLocked() bool {
 	if u.outputs.Empty() {
 		return false
 	}
-	if now := u.rt.failures.collections.Load(); now != u.sweptAt {
-		u.sweptAt = now
+	if u.rt.failures.unswept {
+		u.rt.failures.unswept = false
 		for _, o := range u.allLocked() {
-			if u.rt.failures.isCollected(o.cause) {
+			if o.cause.isCollectedLocked() {
 				u.forgetLocked(o)
 			}
 		}
@@ -99,10 +98,10 @@ func (u *unwrittenBytes) anyLocked() bool {
 	return !u.outputs.Empty()
 }
 
-// findLocked returns an output that overlaps s and matches, and whose error is not known, or nil.
+// findLocked returns an output that overlaps s and matches, or nil. It needs a call of anyLocked first.
 func (u *unwrittenBytes) findLocked(buffer uint64, s region.Shape, matches func(*unwrittenOutput) bool) *unwrittenOutput {
 	for o := range u.outputs.Conflicting(buffer, s, false) {
-		if !u.rt.failures.isCollected(o.cause) && matches(o) {
+		if matches(o) {
 			return o
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/residency/residency/task/internal/testshape"
+	"github.com/residency/residency/internal/box/testshape"
 )
 
 func TestFootprintsNeverContradictTheirShapes(t *testing.T) {

@@ -27,9 +27,9 @@ type Device struct {
 	model       *Model
 	index       int
 	loads       [stages]Load
-	added       [stages]time.Duration // all the time that has ever joined each load
-	busySince   time.Duration         // when work last ended, or began with none before it
-	lastFetched time.Duration         // when uploads were last seen to end
+	added       [Near]time.Duration // all the time that has ever joined Placed, and Near
+	busySince   time.Duration       // when work last ended, or began with none before it
+	lastFetched time.Duration       // when uploads were last seen to end
 }
 
 // Load returns the sum of the tasks in or past a stage.
@@ -65,7 +65,7 @@ type Task struct {
 	need     int64
 	copyTime time.Duration
 	stage    Stage
-	marks    [stages]time.Duration // Device.added as it entered each stage
+	marks    [Near]time.Duration // Device.added as it entered those stages
 }
 
 // Place moves t to d, in the same stage. If d is nil, t counts nowhere and becomes Idle.
@@ -100,20 +100,20 @@ func (t *Task) SetStage(s Stage) {
 				l.guesses += sign
 			}
 		}
-		if sign > 0 {
-			d.added[i] += expected
-			t.marks[i] = d.added[i]
+		if sign > 0 && i <= Near {
+			d.added[i-Placed] += expected
+			t.marks[i-Placed] = d.added[i-Placed]
 		}
 	}
 	t.stage = s
 }
 
 // EndsIn returns how long it is until t has ended, if its device works through the tasks in or past
-// a stage in the order in which they came. It is zero unless t is among those.
+// Placed or Near in the order in which they came. It is zero unless t is among those.
 func (t *Task) EndsIn(s Stage, at time.Duration) time.Duration {
 	if t.stage < s {
 		return 0
 	}
-	later := t.device.added[s] - t.marks[s]
+	later := t.device.added[s-Placed] - t.marks[s-Placed]
 	return t.device.Backlog(s, at) - later
 }
