@@ -18,16 +18,17 @@ import (
 )
 
 // A batch is short kernels that follow one another, in one flight. Leases for each task would cost
-// several times its launch, since each must be ordered after the last. So a batch takes one set of
-// leases, in which ranges that touch share a lease. All its bytes are in place.
+// several times its launch, since each must be ordered after the last. So a batch takes one set.
+// Each task is launched after the one before, so a failure skips the rest.
 //
-// Each task is launched after the one before, so a failure skips the rest. Bytes are lost only if
-// a kernel that writes them ran and failed. Every write is leased as a ReadWrite, whose release does
-// not mend what an overlapping lease has lost.
+// If the tasks all repeat the accesses of the first, its leases serve. Otherwise the batch has shares:
+// ranges that touch share a lease, and all its bytes have to be in place. Bytes of a share are lost
+// only if a kernel that writes them ran and failed. Every written share is leased as a ReadWrite,
+// whose release does not mend what an overlapping lease has lost.
 type batch struct {
 	nodes  []*node
-	shares []share // one for each lease; none if each operand has a lease of its own
-	parts  []part  // one for each operand of each node, in order
+	shares []share // one for each lease; none if those are the first task's own
+	parts  []part  // one for each operand of each node, if there are shares
 }
 
 // A share is the bytes of one lease of a batch.
@@ -43,7 +44,7 @@ type share struct {
 // A part is the bytes of one operand of a batch.
 type part struct {
 	bytes  region.Range
-	share  int32
+	share  int16
 	task   int16
 	writes bool
 }
@@ -55,9 +56,8 @@ const (
 	maxBatch     = windowTasks / 2
 	maxBatchTime = windowTime / 2
 
-	// These bound a batch on changing ranges, which keeps the bytes of all its tasks until the last
-	// has run. They bound no task that repeats the leases of the one before
-	// (TestABatchEndsAtItsBounds).
+	// These bound a batch with shares, which keeps the bytes of all its tasks until the last has
+	// run (TestABatchEndsAtItsBounds).
 	tinyRun    = 100 * time.Microsecond // of one kernel; a longer one hides the cost of its own leases
 	batchShare = 8                      // one part in so many of the room, or uploads would find none
 	maxShares  = 48                     // each operand is compared with them all
@@ -75,31 +75,32 @@ func (b *batch) sharesLeases() bool { return len(b.shares) > 0 }
 // lists none, or at least two. They stay as they are: until n is launched, they can only be cancelled.
 func (b *batch) gatherLocked(n *node) {
 	w := n.worker
-	if len(n.successors) == 0 || n.seq < w.window.noBatchUntil || !n.suitsBatchLocked(w) || n.misses && n.missingOn(w) > 0 {
+	if len(n.successors) == 0 || n.seq < w.window.noBatchUntil || !n.suitsBatchLocked(w) {
 		return
 	}
 	w.rt.walks++
 	walk, rival := w.rt.walks, w.ready.first()
-	timeLeft, roomLeft := maxBatchTime-n.load.Timing.On(w.load), n.placed.room/batchShare-n.placed.need
-	for {
-		next := n.nextInBatchLocked(w, walk)
-		if next == nil || rival != nil && rival.priority > next.priority {
-			break
+	next := n.nextInBatchLocked(w, walk)
+	repeating := next != nil && next.repeats(n)
+	timeLeft, roomLeft := maxBatchTime, n.placed.room/batchShare
+	admit := func(n *node) bool {
+		timeLeft, roomLeft = timeLeft-n.load.Timing.On(w.load), roomLeft-n.placed.need
+		switch {
+		case timeLeft < 0 || len(b.nodes) == maxBatch:
+			return false
+		case !repeating:
+			return roomLeft >= 0 && b.add(n, w.info.Align)
+		case len(b.nodes) > 0 && !n.repeats(b.nodes[0]):
+			return false
 		}
-		timeLeft -= next.load.Timing.On(w.load)
-		if !next.repeats(n) {
-			roomLeft -= next.placed.need
-			if roomLeft < 0 {
-				break
-			}
-		}
-		if len(b.nodes) == 0 {
-			b.add(n, w.info.Align)
-		}
-		if timeLeft < 0 || !b.add(next, w.info.Align) {
-			break
-		}
-		n = next
+		b.nodes = append(b.nodes, n)
+		return true
+	}
+	if next == nil || !admit(n) {
+		return
+	}
+	for next != nil && (rival == nil || rival.priority <= next.priority) && admit(next) {
+		next = next.nextInBatchLocked(w, walk)
 	}
 	if len(b.nodes) == 1 {
 		b.cut(0)
@@ -168,39 +169,24 @@ func (n *node) repeats(p *node) bool {
 	return true
 }
 
-// add appends n, unless b is full. Ranges that touch share a lease if they lie a multiple of align
-// apart. If align is zero, only equal ones do.
+// add appends n and its shares, unless those could be too many. Ranges that touch share a lease if
+// they lie a multiple of align apart. If align is zero, only equal ones do.
 func (b *batch) add(n *node, align int64) bool {
-	task := len(b.nodes)
-	switch {
-	case task == maxBatch:
+	if len(b.shares)+len(n.operands) > maxShares {
 		return false
-	case task > 0 && n.repeats(b.nodes[task-1]):
-		for _, p := range b.parts[len(b.parts)-len(n.operands):] {
-			p.task++
-			b.parts = append(b.parts, p)
+	}
+	for i := range n.operands {
+		op, at := &n.operands[i], 0
+		for at < len(b.shares) && !b.shares[at].take(op, align) {
+			at++
 		}
-	case task > 0 && len(b.shares)+len(n.operands) > maxShares:
-		return false
-	default:
-		for i := range n.operands {
-			op := &n.operands[i]
-			b.parts = append(b.parts, part{op.shape.Bounds(), int32(b.shareFor(op, align)), int16(task), op.writes})
+		if at == len(b.shares) {
+			b.shares = append(b.shares, share{first: op, buffer: op.buffer, bytes: op.shape.Bounds(), writes: op.writes, task: len(b.nodes)})
 		}
+		b.parts = append(b.parts, part{op.shape.Bounds(), int16(at), int16(len(b.nodes)), op.writes})
 	}
 	b.nodes = append(b.nodes, n)
 	return true
-}
-
-// shareFor returns the index of a share that serves op, which it widens or adds if need be.
-func (b *batch) shareFor(op *operand, align int64) int {
-	for i := range min(len(b.shares), maxShares) {
-		if b.shares[i].take(op, align) {
-			return i
-		}
-	}
-	b.shares = append(b.shares, share{first: op, buffer: op.buffer, bytes: op.shape.Bounds(), writes: op.writes, task: len(b.nodes)})
-	return len(b.shares) - 1
 }
 
 // take makes s serve op, if it can. Bytes that no task writes never come under a write, as that
@@ -233,9 +219,9 @@ func (b *batch) cut(tasks int) {
 	clear(nodes[len(b.nodes):])
 }
 
-// listBatchAccesses lists an access for each share of r's batch. It stops at a share whose bytes
+// listShares lists an access for each share of r's batch. It stops at a share whose bytes
 // are not in place, and returns that.
-func (r *runner) listBatchAccesses() *share {
+func (r *runner) listShares() *share {
 	w := r.worker
 	r.tried = recycle.Emptied(r.tried)
 	for i := range r.batch.shares {
@@ -251,11 +237,11 @@ func (r *runner) listBatchAccesses() *share {
 	return nil
 }
 
-// acquireBatch takes the leases of r's batch, or of as much of it as is in place. If that is
+// acquireShares takes the leases of r's batch, or of as much of it as is in place. If that is
 // one task, or fails, it leaves no batch. Then the first task's own acquire reports any error.
-func (r *runner) acquireBatch() (leases tracker.Leases, ok bool) {
+func (r *runner) acquireShares() (leases tracker.Leases, ok bool) {
 	b, w := &r.batch, r.worker
-	for s := r.listBatchAccesses(); s != nil; s = r.listBatchAccesses() {
+	for s := r.listShares(); s != nil; s = r.listShares() {
 		if s.merged { // its ranges may each be in place
 			b.cut(len(b.nodes))
 		} else {
@@ -267,19 +253,33 @@ func (r *runner) acquireBatch() (leases tracker.Leases, ok bool) {
 		leases, err = w.memory.AcquireAll(context.Background(), r.tried...)
 	}
 	r.tried = recycle.Emptied(r.tried)
-	// A lease must suit every access to its bytes, whatever the options of the first.
-	misaligned := slices.ContainsFunc(leases, func(l *tracker.Lease) bool { return l.Offset()&(w.info.Align-1) != 0 })
 	switch {
-	case misaligned || errors.Is(err, tracker.ErrAlignment):
-		r.batchPause = longPause
+	case errors.Is(err, tracker.ErrAlignment):
+		r.dropBatch(longPause)
 	case err != nil:
-		r.batchPause = shortPause
-	default:
+		r.dropBatch(shortPause)
+	case r.keepBatchIfAligned(leases):
 		return leases, true
 	}
 	leases.Cancel()
-	b.cut(0)
 	return nil, false
+}
+
+// keepBatchIfAligned reports whether r's batch may run under some leases, and drops it otherwise.
+// Only an aligned lease suits every access to its bytes, whatever the options of the first.
+func (r *runner) keepBatchIfAligned(leases tracker.Leases) bool {
+	for _, lease := range leases {
+		if lease.Offset()&(r.worker.info.Align-1) != 0 {
+			r.dropBatch(longPause)
+			return false
+		}
+	}
+	return true
+}
+
+func (r *runner) dropBatch(pause int64) {
+	r.batch.cut(0)
+	r.batchPause = pause
 }
 
 // startBatchLocked adds to f, which has the first task of b, the others up to one that was
@@ -306,7 +306,7 @@ func (f *flight) startBatchLocked(b *batch, at instant) *node {
 // arg returns the kernel's argument for one of the operands of all b's tasks.
 func (b *batch) arg(operand int, leases tracker.Leases) device.Arg {
 	if !b.sharesLeases() {
-		return leases[operand].Arg()
+		return leases[operand%len(leases)].Arg()
 	}
 	p := &b.parts[operand]
 	arg := leases[p.share].Arg()

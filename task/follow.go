@@ -92,7 +92,8 @@ func (n *node) appendLaunchedLocked(all []*node, walk uint64) []*node {
 		if p.visit == walk {
 			continue
 		}
-		if p.visit = walk; p.kind == joinKind {
+		p.visit = walk
+		if p.kind == joinKind {
 			all = p.appendLaunchedLocked(all, walk)
 		} else {
 			all = append(all, p)

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/residency/residency/region"
 	"github.com/residency/residency/task/internal/estimate"
 )
 
@@ -138,14 +137,12 @@ func (f *forecast) afterLaunches(resident []int64, index int) []int64 {
 	size := op.shape.Size()
 	resident = append(resident, make([]int64, len(f.among))...)
 	left := size // not written by a launched task
-	for _, exactly := range [...]bool{true, false} {
-		for _, p := range f.launched {
-			written := min(p.writtenOf(op, exactly), left)
-			left -= written
-			if i := slices.IndexFunc(f.among, func(o *placement) bool { return o.worker == p.worker }); i >= 0 && written > 0 {
-				resident[i] += written
-				f.choice.Candidates[i].Producer = f.choice.Candidates[i].Producer || op.reads
-			}
+	for _, p := range f.launched {
+		written := min(p.writtenOf(op), left)
+		left -= written
+		if i := slices.IndexFunc(f.among, func(o *placement) bool { return o.worker == p.worker }); i >= 0 && written > 0 {
+			resident[i] += written
+			f.choice.Candidates[i].Producer = f.choice.Candidates[i].Producer || op.reads
 		}
 	}
 	for i, o := range f.among {
@@ -170,24 +167,13 @@ func (f *forecast) launchedReader(op *operand, w *worker) bool {
 	return false
 }
 
-// writtenOf returns how many bytes of op n writes: exactly, for the shapes that lie in op
-// or around it, or else roughly, for those that only overlap it.
-func (n *node) writtenOf(op *operand, exactly bool) (bytes int64) {
+// writtenOf returns about how many bytes of op n writes.
+func (n *node) writtenOf(op *operand) (bytes int64) {
 	for i := range n.operands {
-		o := &n.operands[i]
-		if !o.writes || o.buffer != op.buffer || !o.shape.Overlaps(op.shape) {
-			continue
-		}
-		switch nested := op.shape.Covers(o.shape) || o.shape.Covers(op.shape); {
-		case nested && exactly:
-			bytes += min(o.shape.Size(), op.shape.Size())
-		case !nested && !exactly:
-			bytes += min(commonBounds(o.shape, op.shape), o.shape.Size())
+		if o := &n.operands[i]; o.writes && o.buffer == op.buffer && o.shape.Overlaps(op.shape) {
+			a, b := o.shape.Bounds(), op.shape.Bounds()
+			bytes += min(min(a.Hi, b.Hi)-max(a.Lo, b.Lo), o.shape.Size(), op.shape.Size())
 		}
 	}
 	return bytes
-}
-
-func commonBounds(a, b region.Shape) int64 {
-	return min(a.Bounds().Hi, b.Bounds().Hi) - max(a.Bounds().Lo, b.Bounds().Lo)
 }

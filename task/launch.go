@@ -125,8 +125,8 @@ func (r *runner) tryLaunch(n *node) error {
 	for _, held := range r.inTheWay {
 		held.flight.releaseEarly(held.lease)
 	}
-	if len(r.batch.nodes) > 0 {
-		leases, ok := r.acquireBatch()
+	if r.batch.sharesLeases() {
+		leases, ok := r.acquireShares()
 		if ok {
 			r.launch(n, leases, nil)
 			return nil
@@ -141,6 +141,8 @@ func (r *runner) tryLaunch(n *node) error {
 		leases, err = r.tryAcquireForFlight(!n.alone)
 	}
 	switch {
+	case err == nil && len(r.batch.nodes) > 0:
+		r.keepBatchIfAligned(leases)
 	case err == nil:
 	case r.otherFlights && errors.Is(err, tracker.ErrOutOfMemory) && !driverRefused(err):
 		err = errNoRoom // as long as it stays ready it can be moved or overtaken

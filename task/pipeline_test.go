@@ -162,7 +162,11 @@ func TestALoopOverMoreThanFitsUploadsLittle(t *testing.T) {
 					gate.Resume()
 				})
 				n := w.sim(0).Counters()
-				atMost(w, "uploads after the first pass", n.Uploaded-buffers*tileBytes, (passes-1)*buffers*tileBytes, 0.3)
+				most := 0.3
+				if c.writes { // a batch runs the next pass's task too, while the bytes are there
+					most = 0.15
+				}
+				atMost(w, "uploads after the first pass", n.Uploaded-buffers*tileBytes, (passes-1)*buffers*tileBytes, most)
 				atMost(w, "time", took, max(n.KernelTime, n.UploadTime, 1), 1.15)
 			})
 		})

@@ -103,7 +103,8 @@ func Each(s region.Shape, visit func(Box) bool) bool {
 		return s.Empty() || visit(Row(s.Bounds()))
 	}
 	var l layout
-	if l.set(s); l.n == 0 {
+	l.set(s)
+	if l.n == 0 {
 		for run := range s.Runs() {
 			if !visit(Row(run)) {
 				return false
@@ -141,7 +142,8 @@ func repeat(b Box, dims []region.Dim, visit func(Box) bool) bool {
 // view of bytes of in, once in is packed. The origin is a byte of in.
 func Affine(in region.Shape, origin int64, dims ...region.Dim) bool {
 	var l layout
-	if l.set(in); l.n == 0 {
+	l.set(in)
+	if l.n == 0 {
 		return false
 	}
 	// It is if no step along a dimension carries from one index of in to the next.
@@ -175,7 +177,8 @@ func (l *layout) indices(off int64) (at [region.MaxDims + 1]int64) {
 // Plane returns s as one box, if it is one.
 func Plane(s region.Shape) (b Box, ok bool) {
 	var l layout
-	switch l.set(s); l.n {
+	l.set(s)
+	switch l.n {
 	case 1:
 		return Row(s.Bounds()), true
 	case 2:
