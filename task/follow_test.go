@@ -228,3 +228,17 @@ func TestResidentTasksRunBeforeTheirBytesAreEvicted(t *testing.T) {
 		atMost(w, "uploads", w.sim(0).Counters().Uploaded, passes*strips*tileBytes, 0.9)
 	})
 }
+
+func TestATaskWhoseBytesAreInPlacePassesOneThatWaitsToFetch(t *testing.T) {
+	machine{slowness: oneDevice, link: linkFor(tileBytes, ms), budget: 6 * tileBytes}.run(t, func(w *world) {
+		b := w.blocks(4, tileBytes)
+		w.lease(w.mems[0], b[3].Read(0, b[3].Len())).Release()
+		var states []task.State
+		for _, tile := range b {
+			h := w.submit(lasting("a", ms, update(tile)))
+			synctest.Wait()
+			states = append(states, h.State())
+		}
+		equal(w, states, []task.State{task.Running, task.Running, task.Ready, task.Running})
+	})
+}

@@ -46,7 +46,9 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	rt.tasks++
 	n.seq = rt.seq
 	n.countOnWorkerLocked(1)
-	n.load.SetStage(phases[waiting].stage)
+	if n.inLoad {
+		n.load.SetStage(phases[waiting].stage)
+	}
 	rt.listLocked(n)
 
 	for _, h := range after {

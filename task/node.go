@@ -10,6 +10,7 @@ import (
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/task/internal/deps"
+	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/tracker"
 )
 
@@ -45,7 +46,7 @@ type nodeCore struct {
 }
 
 // nodeWork is the part of a node for a task that runs something. One that only fetches
-// leaves it alone, which spares it cache misses.
+// seldom touches it, which spares it cache misses.
 type nodeWork struct {
 	// Set by Submit, and then immutable.
 	kernel                Kernel
@@ -55,6 +56,7 @@ type nodeWork struct {
 	call                  func(context.Context) error // see byCall
 
 	// Guarded by Runtime.mu.
+	load       estimate.Task
 	flight     *flight      // while it is launched
 	event      device.Event // likewise
 	inBatch    int          // its edges from the batch that links.visit names
@@ -146,7 +148,7 @@ func (n *node) bytes() (sum int64) {
 }
 
 func (n *node) recycle() {
-	if n.way() != byLeasing {
+	if n.way() != byLeasing || n.inLoad {
 		n.nodeWork = nodeWork{}
 	}
 	args, operands, resident := recycle.Emptied(n.args), recycle.Emptied(n.operands), n.resident[:0]

@@ -60,7 +60,7 @@ func (n *node) setPhaseLocked(to phase, at instant) {
 	if to == ready {
 		n.worker.ready.add(n)
 	}
-	if stage := phases[to].stage; stage != estimate.Active || n.launches() { // only launches fill the window
+	if stage := phases[to].stage; n.launches() || n.inLoad && stage != estimate.Active { // only launches fill the window
 		n.load.SetStage(stage)
 	}
 	h := n.handle

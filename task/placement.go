@@ -10,7 +10,6 @@ import (
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
 	"github.com/residency/residency/task/internal/deps"
-	"github.com/residency/residency/task/internal/estimate"
 	"github.com/residency/residency/tracker"
 )
 
@@ -32,9 +31,9 @@ type placing struct {
 	resident   []int64     // for each placement and operand, the bytes that were there when last described
 	siblings   *[]*Handle  // the copies of its Prefetch, which keep apart, or nil; Runtime.mu guards the list
 	placed     *placement
-	worker     *worker       // that of placed; for a join, see describeJoinLocked
-	load       estimate.Task // Runtime.mu guards it
+	worker     *worker // that of placed; for a join, see describeJoinLocked
 	mobility   mobility
+	inLoad     bool // it takes a device's time, so node.load is in use
 	misses     bool // some of its bytes were not on the worker
 	alone      bool // it is launched only once its predecessors have ended and its bytes are in place
 }
@@ -54,11 +53,10 @@ func (n *node) place(o *placement) {
 	for i := range n.operands {
 		n.misses = n.misses || n.resident[o.resident+i] < n.operands[i].shape.Size()
 	}
-	load := o.worker.load
-	if !n.launches() && o.copyTime == 0 { // it takes none of a device's time
-		load = nil
+	n.inLoad = n.inLoad || n.launches() || o.copyTime > 0
+	if n.inLoad {
+		n.load.Place(o.worker.load, o.need, o.copyTime)
 	}
-	n.load.Place(load, o.need, o.copyTime)
 }
 
 // countOnWorkerLocked adds n to its worker's unfinished tasks, or with a sign of -1 undoes that.

@@ -126,7 +126,8 @@ func (f *flight) landSlowly() {
 		rt.mu.Lock()
 		n.stopRetainingLocked()
 		rt.mu.Unlock()
-		// A short wait lets the next task use the room that n frees.
+		// The flight keeps its place in the window for briefWait, so that the next task can use the
+		// room that n frees. After that, a user's lease must hold up no launch.
 		timer := time.AfterFunc(briefWait, func() {
 			rt.mu.Lock()
 			defer rt.mu.Unlock()

@@ -73,7 +73,8 @@ func (r *runner) takeLocked(n *node, at instant) {
 	}
 }
 
-// tryAndRun runs or launches n, or gives it to another goroutine if it has to wait. It reports whether r kept it.
+// tryAndRun runs or launches n, or gives it to another goroutine if it has to wait. It reports
+// whether r kept it.
 func (r *runner) tryAndRun(n *node) (kept bool) {
 	if n.way() == byCall {
 		r.handOff(func(r *runner) { r.finish(n) })
@@ -230,12 +231,11 @@ func (r *runner) startUnlessFailed(n *node) error {
 // finishLocked gives n to its queue if it was launched, and otherwise back to the graph.
 // See Runtime.advanceLocked for self.
 func (r *runner) finishLocked(n *node, at instant, self *worker) {
-	rt := r.worker.rt
 	result := r.result
 	n.ran, r.result, r.ran = r.ran, nil, false
 	if n.launches() {
 		r.finishLaunchLocked(n, result, at, self)
 	} else {
-		rt.landLocked(n, result, at, self)
+		r.worker.rt.landLocked(n, result, at, self)
 	}
 }

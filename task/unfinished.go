@@ -77,12 +77,9 @@ func (rt *Runtime) unlistLocked(n *node) {
 		if n.err != nil && op.isOutput() {
 			rt.failTurnsLocked(op)
 		}
-		switch {
-		case n.err == nil || n.ran:
-			if op.replacesBytes() {
-				rt.unwritten.replaceLocked(op.buffer, op.shape, n.seq)
-			}
-		case op.isOutput():
+		if ran := n.err == nil || n.ran; ran && op.replacesBytes() {
+			rt.unwritten.replaceLocked(op.buffer, op.shape, n.seq)
+		} else if !ran && op.isOutput() {
 			rt.unwritten.noteLocked(op)
 		}
 	}

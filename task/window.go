@@ -18,8 +18,8 @@ const (
 	// Without this, an urgent task waits for all that is queued (TestLaunchesRunAheadOnlySoFar,
 	// TestTasksThatWaitedForALeaseAreLaunchedInTheirTurn).
 	windowTime = 4 * time.Millisecond
-	// Without this, windowTime bounds nothing for kernels that are measured at no time, as many
-	// are in a simulation (TestKernelsThatTakeNoTimeRunAheadOnlySoFar).
+	// Without this, nothing bounds kernels whose time is too short to measure
+	// (TestKernelsThatTakeNoTimeRunAheadOnlySoFar).
 	windowTasks = 1024
 	// Without this, tiny kernels are launched one by one as they are submitted, and never gather
 	// into batches (TestTinyKernelsThatArriveOneByOneGatherIntoBatches).
@@ -28,7 +28,7 @@ const (
 	// tasks, which are often the best to evict (TestALoopOverMoreThanFitsUploadsLittle, and TestSim
 	// in bench/outofcore).
 	windowShare = 64
-	// Likewise. Without this, uploads evict what later tasks could have used in place
+	// One part in so many of the room. Without this, uploads evict what later tasks could have used in place
 	// (TestResidentTasksRunBeforeTheirBytesAreEvicted).
 	fetchShare = 4
 )
@@ -103,7 +103,8 @@ func (w *worker) fetchesTooMuchLocked(n *node) bool {
 	return w.window.flights >= 2 && w.window.fetching > 0 && n.placed.need > most && n.missingOn(w) > max(most, 0)
 }
 
-// residentTaskLocked returns a free task that has a priority and needs no copy, or nil.
+// residentTaskLocked returns a free task that has a priority and needs no copy, or nil. Without it the
+// device would idle until an upload ends (TestATaskWhoseBytesAreInPlacePassesOneThatWaitsToFetch).
 func (w *worker) residentTaskLocked(priority int) *node {
 	const few = 64 // asking the tracker about them all would take time in the length of the queue
 	free := w.ready.free.entries

@@ -45,14 +45,14 @@ func (t *Table[T, N]) Follow(u *Use[T, N], writes, needsResult bool) (producer *
 	if s.writer != nil {
 		q.after = s.writer.Seq // an older write is already ordered before that task
 	}
-	if !s.tree.apart {
+	if !s.isApart() {
 		q.followTree(s.tree.root)
 	}
 	if !writes {
 		return q.latest
 	}
 	q.role, q.needsResult = reading, false
-	if s.tree.apart {
+	if s.isApart() {
 		q.followSet(s)
 	} else {
 		q.followTree(s.tree.root)
@@ -166,7 +166,7 @@ func (t *Table[T, N]) Producer(buffer uint64, shape region.Shape) *Use[T, N] {
 	case s == nil:
 		f := footprintOf(shape)
 		return latestWriter(tree.root, shape, &f, nil)
-	case tree.apart:
+	case s.isApart():
 		return s.writer
 	default:
 		return latestWriter(tree.root, shape, &s.footprint, nil)

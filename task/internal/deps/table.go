@@ -50,6 +50,7 @@ type Set[T, N any] struct {
 
 	tree      *tree[T, N]
 	parent    *Set[T, N]
+	only      bool              // it is the only set of its tree
 	fresh     bool              // its summaries are up to date; then so are all below it
 	summaries *[2]summary[T, N] // by role; nil until a search needs them
 	footprint footprint         // last, since a task on a set that overlaps no other never reads it

@@ -14,10 +14,17 @@ type tree[T, N any] struct {
 }
 
 func (t *tree[T, N]) insert(n *treap.Node[Set[T, N]]) {
+	n.Value.only = t.root == nil
+	if t.root != nil {
+		t.root.Value.only = false
+	}
 	t.apart = t.root == nil || t.apart && t.hasGapFor(&n.Value.footprint)
 	t.root = treap.Insert(t.root, n)
 	t.root.Value.parent, n.Value.tree = nil, t
 }
+
+// isApart is tree.apart. For the only set of a buffer it spares each task a cache miss.
+func (s *Set[T, N]) isApart() bool { return s.only || s.tree.apart }
 
 // hasGapFor reports whether f is known to overlap no set of t, which is apart. It can tell only
 // for ranges that are alike, since only those lie in the order of their bytes.

@@ -68,7 +68,7 @@ type Task struct {
 	marks    [Near]time.Duration // Device.added as it entered those stages
 }
 
-// Place moves t to d, in the same stage. If d is nil, t counts nowhere and becomes Idle.
+// Place moves t to d, in the same stage.
 func (t *Task) Place(d *Device, need int64, copyTime time.Duration) {
 	stage := t.stage
 	t.SetStage(Idle)
