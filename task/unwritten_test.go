@@ -13,9 +13,9 @@ import (
 )
 
 // failsLater submits a task that should update x, and fails before it starts, in a second.
-func (w *world) failsLater(x *tracker.Buffer[uint32]) *task.Handle {
+func (w *world) failsLater(x *tracker.Buffer[uint32]) {
 	w.sim(0).Fail(sim.Fault{Ops: sim.Upload})
-	return w.submit(w.late(kernel("blend", 2, update(x), read(register(w, []uint32{1, 1})), word(1))))
+	w.submit(w.late(kernel("blend", 2, update(x), read(register(w, []uint32{1, 1})), word(1))))
 }
 
 func TestAWriteThatNeverHappensHidesNoUnwrittenOutput(t *testing.T) {
