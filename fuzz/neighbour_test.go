@@ -16,7 +16,7 @@ import (
 	"github.com/residency/residency/region"
 )
 
-// The types here play another process, and check the tracker's side of the hooks.
+// The types here play another process, and check the tracker's side of guards and shared budgets.
 
 // A guard is now and then in the way of a claim, and now and then has rewritten
 // the bytes with the values that they had.

@@ -74,18 +74,18 @@ func TestAFailedEventOfAUsersReadFailsNoTask(t *testing.T) {
 	})
 }
 
-// Tiny kernels on changing ranges share leases, wherever in their series one fails.
-func TestAFailureInASeriesLosesOnlyItsOwnRange(t *testing.T) {
+// Tiny kernels on changing ranges share leases, wherever in their batch one fails.
+func TestAFailureInABatchLosesOnlyItsOwnRange(t *testing.T) {
 	for failing := 0; failing < 150; failing += 13 {
 		t.Run(fmt.Sprint(failing), func(t *testing.T) {
 			machine{slowness: oneDevice}.run(t, func(w *world) {
-				failInSeries(w, failing)
+				failInBatch(w, failing)
 			})
 		})
 	}
 }
 
-func failInSeries(w *world, failing int) {
+func failInBatch(w *world, failing int) {
 	w.lossy = true
 	const tasks, part, parts = 150, 64, 7
 	x := w.blocks(1, 4*part*parts)[0]
@@ -226,5 +226,19 @@ func TestResidentTasksRunBeforeTheirBytesAreEvicted(t *testing.T) {
 		}
 		// In the order of submission, every strip would be evicted just before its turn.
 		atMost(w, "uploads", w.sim(0).Counters().Uploaded, passes*strips*tileBytes, 0.9)
+	})
+}
+
+func TestATaskWhoseBytesAreInPlacePassesOneThatWaitsToFetch(t *testing.T) {
+	machine{slowness: oneDevice, link: linkFor(tileBytes, ms), budget: 6 * tileBytes}.run(t, func(w *world) {
+		b := w.blocks(4, tileBytes)
+		w.lease(w.mems[0], b[3].Read(0, b[3].Len())).Release()
+		var states []task.State
+		for _, tile := range b {
+			h := w.submit(lasting("a", ms, update(tile)))
+			synctest.Wait()
+			states = append(states, h.State())
+		}
+		equal(w, states, []task.State{task.Running, task.Running, task.Ready, task.Running})
 	})
 }

@@ -20,8 +20,17 @@ func TestObserversSeeEachKernelOnce(t *testing.T) {
 	var mu sync.Mutex // guards seen and brief
 	var seen []observe.Record
 	brief := 0
-	stop := (*engine.Tracker)(w.tr).Observers().Add(func(observe.Record) { mu.Lock(); brief++; mu.Unlock() })
-	defer (*engine.Tracker)(w.tr).Observers().Add(func(r observe.Record) { mu.Lock(); seen = append(seen, r); mu.Unlock() })()
+	observeKernels := func(f func(observe.Record)) (stop func()) {
+		return (*engine.Tracker)(w.tr).Observers().Add(func(r observe.Record) {
+			mu.Lock()
+			defer mu.Unlock()
+			if r.Runtime == w.rt {
+				f(r)
+			}
+		})
+	}
+	stop := observeKernels(func(observe.Record) { brief++ })
+	defer observeKernels(func(r observe.Record) { seen = append(seen, r) })()
 
 	x := register(w, make([]uint32, 8))
 	gate := w.stall(1, sim.Launch) // so that the chain is launched in batches

@@ -45,8 +45,8 @@ type Task struct {
 type Arg struct {
 	kind      argKind
 	last      bool
-	builtIn   builtIn // marks the first argument of a task from Copy or Discard
-	number    uint8   // of a value: the reflect.Kind for device.Arg.Type
+	builtIn   kind  // marks the first argument of a task from Copy or Discard
+	number    uint8 // of a value: the reflect.Kind for device.Arg.Type
 	dim       int32
 	access    tracker.Access
 	host      []byte // a plain slice, a value, or the name of a bad type
@@ -67,7 +67,7 @@ const (
 	localArg
 	strideArg
 	originArg
-	emptyArg   // scratch of no bytes
+	emptyArg   // a plain slice or scratch of no bytes
 	badTypeArg // Submit refuses it
 )
 
@@ -76,6 +76,20 @@ func (k argKind) private() bool { return k >= inArg && k <= reduceArg }
 
 // copiedBack reports whether that buffer is brought to the host after the kernel.
 func (k argKind) copiedBack() bool { return k == outArg || k == inOutArg || k == reduceArg }
+
+func (a *Arg) traits() traits {
+	switch {
+	case a.last:
+		return lastArg
+	case a.kind == strideArg || a.kind == originArg:
+		return layoutArg
+	case a.kind.copiedBack():
+		return privateArg | copiedBackArg
+	case a.kind.private():
+		return privateArg
+	}
+	return 0
+}
 
 // Data passes a pointer to the bytes of an access, which stay on the device for
 // later tasks. Leave the access's On, Try and Async unset.
@@ -91,7 +105,7 @@ func Last(a tracker.Access) Arg { return Arg{kind: dataArg, access: a, last: tru
 // In passes a copy of xs that lasts for this task only. The slice must not be part
 // of a buffer, nor change before the task ends, except through other tasks: those
 // whose slices overlap are ordered as for Data. Its copy has the label "task slice".
-// Submit refuses an empty slice.
+// An empty slice is a null pointer.
 func In[T device.Number](xs []T) Arg { return plain(inArg, xs) }
 
 // Out is like In, but the kernel gets zeros, and what it leaves is copied to xs
@@ -115,6 +129,9 @@ func SliceOf[T any](pass func([]byte) Arg, xs []T) Arg {
 }
 
 func plain[T device.Number](kind argKind, xs []T) Arg {
+	if len(xs) == 0 {
+		return Arg{kind: emptyArg}
+	}
 	return Arg{kind: kind, host: bytesOf(xs)}
 }
 

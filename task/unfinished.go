@@ -2,25 +2,22 @@ package task
 
 import (
 	"cmp"
-	"iter"
-	"math"
 
 	"github.com/residency/residency/internal/engine"
 
-	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/signal"
 	"github.com/residency/residency/region"
-	"github.com/residency/residency/tracker"
+	"github.com/residency/residency/task/internal/deps"
 )
 
 // unfinishedTasks lists the tasks whose handles have not ended, and finds those that a call of the
-// tracker conflicts with. The graph cannot: it forgets a task once a later one covers its bytes, and
-// keeps a cancelled one until its predecessors have ended. Runtime.mu guards it.
+// tracker conflicts with. The byte sets cannot: they forget a task once a later one covers its bytes, and
+// keep a cancelled one until its predecessors have ended. Runtime.mu guards it.
 type unfinishedTasks struct {
 	oldest, newest *node
 	// Indexing an operand costs a good part of a small task, so it is put off until a call asks.
 	unindexed *node // the oldest of those that are not in operands
-	operands  byBuffer[*operand]
+	operands  deps.Index[*operand]
 	ended     signal.Set // fires for a node as it leaves the list
 }
 
@@ -33,17 +30,16 @@ type listing struct {
 // Place implements box.Item.
 func (op *operand) Place() (region.Shape, uint64) {
 	if op.shape.Empty() {
-		return engine.NoBytes, orderOf(op.node.seq, op.arg)
+		return engine.NoBytes, orderOf(op.Task.seq, op.arg)
 	}
-	return op.shape, orderOf(op.node.seq, op.arg)
+	return op.shape, orderOf(op.Task.seq, op.arg)
 }
-
-func (op *operand) changesBytes() bool { return op.writes && !op.shape.Empty() }
 
 // listLocked adds n, and makes the tracker's calls on its buffers ask for their turn.
 func (rt *Runtime) listLocked(n *node) {
 	u := &rt.unfinished
-	if n.older, n.listed = u.newest, true; u.newest == nil {
+	n.older, n.listed = u.newest, true
+	if u.newest == nil {
 		u.oldest = n
 	} else {
 		u.newest.newer = n
@@ -60,7 +56,7 @@ func (rt *Runtime) unlistLocked(n *node) {
 	u := &rt.unfinished
 	for i := 0; n.indexed && i < len(n.operands); i++ {
 		if op := &n.operands[i]; op.buffer != plainSlices {
-			u.operands.remove(op.buffer, op.changesBytes(), op)
+			u.operands.Remove(op.buffer, op.changesBytes(), op)
 		}
 	}
 	if n.older == nil {
@@ -77,17 +73,14 @@ func (rt *Runtime) unlistLocked(n *node) {
 		u.unindexed = n.newer
 	}
 	n.listing = listing{}
-	for i := 0; (n.err != nil || len(rt.unwritten.outputs) > 0) && i < len(n.operands); i++ {
+	for i := 0; (n.err != nil || !rt.unwritten.outputs.Empty()) && i < len(n.operands); i++ {
 		op := &n.operands[i]
 		if n.err != nil && op.isOutput() {
 			rt.failTurnsLocked(op)
 		}
-		switch {
-		case n.err == nil || n.ran:
-			if op.replacesBytes() {
-				rt.unwritten.replaceLocked(op.buffer, op.shape, n.seq)
-			}
-		case op.isOutput():
+		if ran := n.err == nil || n.ran; ran && op.replacesBytes() {
+			rt.unwritten.replaceLocked(op.buffer, op.shape, n.seq)
+		} else if !ran && op.isOutput() {
 			rt.unwritten.noteLocked(op)
 		}
 	}
@@ -97,48 +90,39 @@ func (rt *Runtime) unlistLocked(n *node) {
 
 // isOutput reports whether op's task gives some bytes of a buffer new contents.
 func (op *operand) isOutput() bool {
-	return op.changesBytes() && op.buffer != plainSlices && (op.node.launches || op.node.host != nil)
+	return op.changesBytes() && op.buffer != plainSlices && (op.Task.launches() || op.Task.way() == byFunction)
 }
 
 // replacesBytes reports whether op's task gives its bytes new contents, or gives them up.
-func (op *operand) replacesBytes() bool { return op.changesBytes() && !op.node.onlyFetches() }
+func (op *operand) replacesBytes() bool { return op.changesBytes() && op.Task.kind != fetchKind }
 
 func (rt *Runtime) countQueued(n *node, by int32) {
 	for i := range n.operands {
 		if op := &n.operands[i]; op.buffer != plainSlices {
-			countQueued(&n.args[op.arg].access, by)
+			countQueued(op.access(), by)
 		}
 	}
 }
 
-// anyConflictLocked reports whether c conflicts with any task.
-func (u *unfinishedTasks) anyConflictLocked(c *engine.Call) bool {
-	for use := range max(len(c.Uses), 1) {
-		if u.conflictLocked(c, use, math.MaxInt64>>16) != nil {
-			return true
-		}
-	}
-	return false
-}
-
-// conflictLocked returns a task below a seq that conflicts with one use of c, or nil.
-func (u *unfinishedTasks) conflictLocked(c *engine.Call, use int, before int64) *node {
-	switch {
-	case c.All && u.oldest != nil && u.oldest.seq < before:
+// conflictLocked returns a task that t has to wait for, or nil.
+func (u *unfinishedTasks) conflictLocked(t *turn) *node {
+	if t.All && u.oldest != nil && u.oldest.seq < t.before {
 		return u.oldest
-	case use < len(c.Uses):
-		if op := u.latestLocked(tracker.ID(c.Uses[use].Buffer), c.Uses[use].Bytes, c.Uses[use].Writes, before); op != nil {
-			return op.node
+	}
+	for ; t.cleared < len(t.Uses); t.cleared++ {
+		use := &t.Uses[t.cleared]
+		if op := u.latestLocked(use.Buffer, use.Bytes, use.Writes, t.before); op != nil {
+			return op.Task
 		}
 	}
 	return nil
 }
 
 // replacesLocked reports whether a task between two seqs replaces all the bytes of s.
-func (u *unfinishedTasks) replacesLocked(buffer tracker.ID, s region.Shape, after, before int64) bool {
+func (u *unfinishedTasks) replacesLocked(buffer uint64, s region.Shape, after, before int64) bool {
 	u.indexLocked()
-	for op := range u.operands.conflicting(buffer, s, false) {
-		if after < op.node.seq && op.node.seq < before && op.replacesBytes() && op.shape.Covers(s) {
+	for op := range u.operands.Conflicting(buffer, s, false) {
+		if after < op.Task.seq && op.Task.seq < before && op.replacesBytes() && op.shape.Covers(s) {
 			return true
 		}
 	}
@@ -151,70 +135,20 @@ func (u *unfinishedTasks) indexLocked() {
 		n.indexed = true
 		for i := range n.operands {
 			if op := &n.operands[i]; op.buffer != plainSlices {
-				u.operands.add(op.buffer, op.changesBytes(), op)
+				u.operands.Add(op.buffer, op.changesBytes(), op)
 			}
 		}
 	}
 }
 
 // latestLocked returns the newest operand below a seq that conflicts with an access, or nil.
-func (u *unfinishedTasks) latestLocked(buffer tracker.ID, s region.Shape, write bool, before int64) *operand {
+func (u *unfinishedTasks) latestLocked(buffer uint64, s region.Shape, write bool, before int64) *operand {
 	u.indexLocked()
-	x := u.operands[buffer]
-	if x == nil {
-		return nil
-	}
-	latest := x.writes.Latest(s, orderOf(before, 0))
+	latest := u.operands.Latest(buffer, s, true, orderOf(before, 0))
 	if write {
-		if op := x.reads.Latest(s, orderOf(before, 0)); op != nil && (latest == nil || op.node.seq > latest.node.seq) {
+		if op := u.operands.Latest(buffer, s, false, orderOf(before, 0)); op != nil && (latest == nil || op.Task.seq > latest.Task.seq) {
 			return op
 		}
 	}
 	return latest
-}
-
-// A byBuffer finds the reads and writes that overlap some bytes of a buffer.
-type byBuffer[T box.Item] map[tracker.ID]*readsAndWrites[T]
-
-type readsAndWrites[T box.Item] struct{ reads, writes box.Index[T] }
-
-func (x *readsAndWrites[T]) of(write bool) *box.Index[T] {
-	if write {
-		return &x.writes
-	}
-	return &x.reads
-}
-
-func (b *byBuffer[T]) add(buffer tracker.ID, write bool, item T) {
-	if *b == nil {
-		*b = byBuffer[T]{}
-	}
-	if (*b)[buffer] == nil {
-		(*b)[buffer] = new(readsAndWrites[T])
-	}
-	(*b)[buffer].of(write).Add(item)
-}
-
-func (b *byBuffer[T]) remove(buffer tracker.ID, write bool, item T) {
-	x := (*b)[buffer]
-	if x.of(write).Remove(item); x.reads.Len()+x.writes.Len() == 0 {
-		delete(*b, buffer)
-	}
-}
-
-// conflicting yields the items that conflict with an access.
-func (b *byBuffer[T]) conflicting(buffer tracker.ID, s region.Shape, write bool) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		x := (*b)[buffer]
-		for _, writes := range [...]bool{true, false} {
-			if x == nil || !writes && !write {
-				return
-			}
-			for item := range x.of(writes).Overlapping(s) {
-				if !yield(item) {
-					return
-				}
-			}
-		}
-	}
 }

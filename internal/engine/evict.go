@@ -60,12 +60,13 @@ func advance(ctx context.Context, all []coherence.Eviction) (lacks []*coherence.
 			if e.Stage >= coherence.Ended {
 				continue
 			}
-			switch o := e.Step(); {
+			// They are emptied in order, which is how the policy remembers them.
+			switch o, writeBack := e.Step(len(needs)+len(obstacles) == 0); {
 			case o != nil:
 				obstacles = append(obstacles, o)
-			case e.Stage == coherence.Saving:
-				needs = append(needs, &e.Need)
-			default:
+			case writeBack != nil:
+				needs = append(needs, writeBack)
+			case e.Stage >= coherence.Emptied:
 				conclude(e)
 			}
 		}

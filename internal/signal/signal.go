@@ -50,11 +50,6 @@ func (s *Set) Fired(subject any) chan struct{} {
 	return s.chans[subject]
 }
 
-// Wait is temporary.
-func (s *Set) Wait(ctx context.Context, mu *sync.Mutex, subject any) error {
-	return (&Signal{s.Fired(subject)}).Wait(ctx, mu)
-}
-
 // Fire wakes those who wait for subject. With no waiter at all, it costs one comparison.
 func (s *Set) Fire(subject any) {
 	if s.chans == nil {

@@ -1,5 +1,4 @@
-// Package private is how box reaches into region through no exported name. Package hook
-// cannot do that, since it imports region.
+// Package private is how box reaches into region through no exported name.
 package private
 
 // ShapeDims is set when region is initialised. It is a func(region.Shape) (int64,

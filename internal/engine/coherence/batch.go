@@ -164,7 +164,7 @@ func (b *Batch) checkLocked(ctx context.Context, n *Need, ops []copyOp) (_ progr
 	case n.saves == noSaving:
 		return helped, false, nil
 	case n.dst.phase != live || !n.dst.shape.Covers(n.shape): // no lease keeps it, so it can go or slide between plans
-		n.GaveUp = true
+		n.gaveUp = true
 		return met, true, nil
 	}
 	if pending := n.writesBeforeLocked(ops); len(pending) > 0 {
@@ -179,7 +179,7 @@ func (b *Batch) checkLocked(ctx context.Context, n *Need, ops []copyOp) (_ progr
 	case n.patient:
 		return b.waitLocked(st, n.dst, ALease), true, nil
 	}
-	n.GaveUp = true
+	n.gaveUp = true
 	return met, true, nil
 }
 

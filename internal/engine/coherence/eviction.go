@@ -26,10 +26,10 @@ type Eviction struct {
 	into    *Replica // for ToMerge
 	slide   *slide   // for ToSlide
 	promise *Promise // for ForHeir
+	need    Need     // the write-back, while it is Saving
 
 	Stage    Stage
 	Err      error
-	Need     Need           // the write-back, while it is Saving
 	Began    time.Duration  // when it reached Saving, if anyone observes that
 	Bytes    int64          // of the budget that it frees
 	Adoption *room.Adoption // that the replica lay in, once it is Emptied
@@ -73,9 +73,9 @@ func (r Reason) waits() bool { return r >= Unwanted }
 // ErrInUse ends an eviction or a write-back that may not wait for what is in its way.
 var ErrInUse = errors.New("tracker: the replica is in use")
 
-// Step takes e as far as it can. If that leaves e Saving with no obstacle, the caller has to meet
-// e.Need, and step again.
-func (e *Eviction) Step() (o *Obstacle) {
+// Step takes e as far as it can, but not to Emptied unless mayEmpty is set. It may return something to
+// wait for, or a write-back to meet, before the next step.
+func (e *Eviction) Step(mayEmpty bool) (o *Obstacle, writeBack *Need) {
 	st := e.Replica.st
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -87,12 +87,15 @@ func (e *Eviction) Step() (o *Obstacle) {
 		o, err = e.closeLocked()
 	}
 	if e.Stage == Saving {
-		o, err = e.saveLocked()
+		o, writeBack, err = e.saveLocked()
+	}
+	if e.Stage == Saving && o == nil && writeBack == nil && err == nil && mayEmpty {
+		err = e.emptyLocked()
 	}
 	if err != nil {
 		e.failLocked(err)
 	}
-	return o
+	return o, writeBack
 }
 
 // beginLocked makes e Closing, if its replica can go.
@@ -135,40 +138,41 @@ func (e *Eviction) closeLocked() (*Obstacle, error) {
 	if r.memory.Observers.Any() {
 		e.Began = max(1, observe.Now())
 	}
-	e.Stage, e.Need = Saving, r.writeBack(e.Reason.waits())
+	e.Stage, e.need = Saving, r.writeBack(e.Reason.waits())
 	switch e.Reason {
 	case ToMerge:
-		e.Need.dst, e.Need.saves, e.Need.stop = e.into, onlyOnDevice, noStop
+		e.need.dst, e.need.saves, e.need.stop = e.into, onlyOnDevice, noStop
 	case ForHeir:
-		e.Need.promise = e.promise
+		e.need.promise = e.promise
 	}
 	return nil, nil
 }
 
-// saveLocked makes e Emptied, once nothing uses its replica and nothing needs it.
-func (e *Eviction) saveLocked() (*Obstacle, error) {
-	r, st, n := e.Replica, e.Replica.st, &e.Need
+// saveLocked returns nothing once nothing uses e's replica, and nothing needs it.
+func (e *Eviction) saveLocked() (*Obstacle, *Need, error) {
+	r, st, n := e.Replica, e.Replica.st, &e.need
 	mayDrop := r.totals.Valid == 0 || e.Reason == ToAbandon || e.Reason != ToMerge && r.purgeableLocked()
 	switch {
-	case n.GaveUp:
-		return nil, ErrInUse
+	case n.gaveUp:
+		return nil, nil, ErrInUse
 	case r.pending != nil:
-		return st.behindLocked(r.pending.records), nil
+		return st.behindLocked(r.pending.records), nil, nil
 	case r.moves > 0:
-		return st.untilLocked(r, "a copy"), nil
+		return st.untilLocked(r, "a copy"), nil, nil
 	case mayDrop || !st.valid.Any(r.shape, n.picks):
+		return nil, nil, nil
 	case n.dst == nil || n.dst.phase != live:
-		return nil, ErrInUse
-	default:
-		return nil, nil
+		return nil, nil, ErrInUse
 	}
-	n.releaseLocked()
+	return nil, n, nil
+}
+
+// emptyLocked makes e, whose replica is saved, Emptied.
+func (e *Eviction) emptyLocked() error {
+	r, st := e.Replica, e.Replica.st
+	e.need.releaseLocked()
 	if e.Reason == ToSlide {
-		if err := e.slideLocked(); err != nil {
-			return nil, err
-		}
-		e.Stage = Emptied
-		return nil, nil
+		return e.slideLocked()
 	}
 	_ = st.withdrawLocked(r, purged.Loss()) // only what is purgeable or abandoned can be lost
 	r.memory.Room.Remove(r, e.Reason.Counts())
@@ -180,7 +184,7 @@ func (e *Eviction) saveLocked() (*Obstacle, error) {
 		r.memory.Room.Unadopt(r, e.Adoption)
 	}
 	e.Stage = Emptied
-	return nil, nil
+	return nil
 }
 
 // End follows the freeing of an Emptied replica's block. For a slide it follows the shift, and
@@ -214,7 +218,7 @@ func (e *Eviction) Fail(err error) {
 
 func (e *Eviction) failLocked(err error) {
 	r := e.Replica
-	e.Need.releaseLocked()
+	e.need.releaseLocked()
 	if e.Stage > Chosen && e.Reason != ForHeir { // that one has no block; see Promise.Break
 		r.reviveLocked()
 		if e.Stage == Saving {

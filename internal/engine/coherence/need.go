@@ -29,7 +29,7 @@ type Need struct {
 	via    *Replica            // that replica or the home, with a ref
 	wanted func(validSet) bool // of a leg: unless it is nil, it picks the bytes to bring
 
-	GaveUp bool // it is a write-back, and something that it may not wait for was in the way
+	gaveUp bool // it is a write-back, and something that it may not wait for was in the way
 	copied bool
 	damage *validity.Loss // State.damage, when it was met
 }

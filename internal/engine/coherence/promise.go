@@ -94,7 +94,7 @@ func (e *Eviction) startLocked() bool {
 		e.Replica.reviveLocked()
 		return false
 	}
-	e.Need.turn = e.promise.Job.Turn
+	e.need.turn = e.promise.Job.Turn
 	return true
 }
 

@@ -71,6 +71,7 @@ func (e *Eviction) slideLocked() error {
 	// Like a write-back, this move keeps every other copy of these bytes waiting.
 	s.shifting, e.Bytes = &move{st: st, to: r.memory, shape: kept, writeBack: true}, s.from.Len()-kept.Size()
 	s.shifting.registerLocked()
+	e.Stage = Emptied
 	return nil
 }
 

@@ -11,10 +11,12 @@ import (
 )
 
 // A user's lease or teardown can hold a task up for as long as the user likes. So
-// a task waits for those on a goroutine of its own, and the worker's runners go on
-// to other tasks.
+// a task that has to wait for those is parked: it gets a goroutine of its own, and the worker's
+// runners go on to other tasks.
 
-// briefWait is how long a runner waits for such a goroutine before it goes on.
+// briefWait is how long a runner waits for such a goroutine, in case the next task can use the room
+// that it frees. With no bound, a user's lease would hold up every task
+// (TestLastUnderReadLeasesHoldsUpNoOtherTask, TestTasksThatWaitForRoomHoldUpNoOtherTask).
 const briefWait = 2 * time.Millisecond
 
 // mustWait reports whether a Try that failed with err is worth waiting for.
@@ -34,17 +36,20 @@ func (r *runner) handOff(f func(*runner)) <-chan struct{} {
 	return done
 }
 
-// waitElsewhere hands off n, whose Try failed with err.
-func (r *runner) waitElsewhere(n *node, err error) {
+// park hands off n, whose Try failed with err.
+func (r *runner) park(n *node, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.worker.rt.mu.Lock()
 	// The end of one lease may free any number of tasks, and the window must hold for them too.
 	// A task yields only after its first wait, so it cannot starve.
 	r.mayYield = n.interrupt == nil && errors.Is(err, tracker.ErrBusy)
-	if n.interrupt, n.alone = cancel, true; n.err != nil {
+	n.interrupt, n.alone = cancel, true
+	if n.err != nil {
 		cancel()
 	}
-	n.setStageLocked(placedStage)
+	if n.phase == taken { // else it has started already; see overwritesOnHost
+		n.setPhaseLocked(parked, 0)
+	}
 	r.leaveWindowLocked()
 	r.worker.wakeRunnerLocked()
 	r.worker.rt.mu.Unlock()
@@ -76,38 +81,59 @@ func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
 	if r.moveIfRefused(ctx, n, err, refusedTry) {
 		return
 	}
-	done := r.worker.rt.holdUp(n, err)
-	leases, err := r.acquire(ctx, n)
-	done()
+	if errors.Is(err, tracker.ErrOutOfMemory) {
+		n.setHoldUp(forRoom)
+	} else {
+		n.setHoldUp(forLease)
+	}
+	var leases tracker.Leases
+	err = n.outlastTeardowns(ctx, func() (err error) {
+		if err := r.listAccesses(n); err != nil {
+			return err
+		}
+		leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
+		return err
+	})
+	n.setHoldUp(notHeldUp)
 	if r.moveIfRefused(ctx, n, err, refusedWait) {
 		return
 	}
 	r.worker.leasing.Add(1)
-	if n.launches {
+	if n.launches() {
 		r.launch(n, leases, err)
 	} else {
 		r.run(n, leases, err)
 	}
 	r.worker.leasing.Add(-1)
-	if r.evictsNext(n) {
-		r.result = n.evictLast()
-	}
 	r.finish(n)
 }
 
-// acquire waits for n's leases. A teardown fails it only if the teardown succeeds.
-func (r *runner) acquire(ctx context.Context, n *node) (leases tracker.Leases, err error) {
+// outlastTeardowns returns the result of call, which uses n's buffers. A teardown of one of them
+// fails the call only if the teardown succeeds.
+func (n *node) outlastTeardowns(ctx context.Context, call func() error) error {
 	var buffers []uint64
 	for i := range n.operands {
-		if op := &n.operands[i]; op.buffer != plainSlices && !op.noLease {
-			buffers = append(buffers, uint64(op.buffer))
+		if op := &n.operands[i]; op.buffer != plainSlices && (!op.noLease || n.way() == byCall) {
+			buffers = append(buffers, op.buffer)
 		}
 	}
-	err = (*engine.Memory)(r.worker.memory).OutlastTeardowns(ctx, buffers, func() (err error) {
-		if err = r.listAccesses(n); err == nil {
-			leases, err = r.worker.memory.AcquireAll(ctx, r.accesses...)
-		}
-		return err
-	})
-	return leases, err
+	return (*engine.Memory)(n.worker.memory).OutlastTeardowns(ctx, buffers, call)
+}
+
+// evictsNext reports whether n, which launches nothing, has succeeded under its leases and has a Last.
+func (r *runner) evictsNext(n *node) bool { return n.has(lastArg) && !n.launches() && r.result == nil }
+
+// finish does what is left of n and may wait for users' leases, on a goroutine that was handed it.
+func (r *runner) finish(n *node) {
+	rt, ctx := r.worker.rt, context.Background()
+	switch {
+	case n.way() == byCall:
+		n.setHoldUp(forLease)
+		r.result = n.outlastTeardowns(ctx, func() error { return n.call(ctx) })
+	case r.evictsNext(n):
+		r.result = n.evictLast()
+	}
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	r.finishLocked(n, rt.now(), nil)
 }
