@@ -86,6 +86,15 @@ func BenchmarkMiss(b *testing.B) {
 			use(b, ends[i&1], buf.ReadWrite(0, size))
 		}
 	})
+	b.Run("cancellable", func(b *testing.B) { // a context that can end must not cost a small copy a goroutine
+		t, mems := tracked(b, []device.Device{sim.New(sim.Config{Timing: &sim.Timing{}})})
+		buf := testdev.Must(tracker.Register(t, make([]byte, size)))(b)
+		ends := [2]*tracker.Memory{mems[0], t.Host()}
+		b.ReportAllocs()
+		for i := range b.N {
+			testdev.Must(ends[i&1].Acquire(b.Context(), buf.ReadWrite(0, size)))(b).Release()
+		}
+	})
 	b.Run("evicting", func(b *testing.B) {
 		t, mems := tracked(b, []device.Device{sim.New(sim.Config{})}, tracker.Budget(128*size))
 		buf := testdev.Must(tracker.Register(t, make([]byte, size<<16)))(b)

@@ -121,11 +121,11 @@ func (p *Pool) allocSlow(ctx context.Context, req *Request) (Block, error) {
 	p.prepare(&a)
 	for !p.shut() {
 		s, err := p.step(ctx, &a)
-		var full *FullError
+		_, full := err.(*FullError) //nolint:errorlint // step never wraps one
 		switch {
 		case s != nil:
 			return p.take(s, &a), nil
-		case errors.As(err, &full):
+		case full:
 			return Block{}, err
 		case err != nil:
 			return Block{}, fmt.Errorf("pool: allocating %d B on %s: %w", req.Size, p.info.Name, err)

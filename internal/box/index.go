@@ -44,18 +44,28 @@ func (e *entry[T]) Compare(o *entry[T]) int { return cmp.Compare(e.own.bounds.Lo
 
 // Update implements treap.Value.
 func (e *entry[T]) Update(order uint64, left, right *treap.Node[entry[T]]) {
-	e.all, e.minOrder, e.maxOrder, e.count = e.own, order, order, 1
+	bounds, strided := e.own.bounds, e.own.pitch != 0
+	least, most, count := order, order, 1
 	if left != nil {
-		e.include(&left.Value)
+		o := &left.Value
+		bounds.Lo, bounds.Hi, strided = o.all.bounds.Lo, max(bounds.Hi, o.all.bounds.Hi), strided && o.all.pitch == e.own.pitch
+		least, most, count = min(least, o.minOrder), max(most, o.maxOrder), count+o.count
 	}
 	if right != nil {
-		e.include(&right.Value)
+		o := &right.Value
+		bounds.Hi, strided = max(bounds.Hi, o.all.bounds.Hi), strided && o.all.pitch == e.own.pitch
+		least, most, count = min(least, o.minOrder), max(most, o.maxOrder), count+o.count
 	}
-}
-
-func (e *entry[T]) include(o *entry[T]) {
-	e.all.add(&o.all)
-	e.minOrder, e.maxOrder, e.count = min(e.minOrder, o.minOrder), max(e.maxOrder, o.maxOrder), e.count+o.count
+	e.all.bounds, e.all.pitch, e.minOrder, e.maxOrder, e.count = bounds, 0, least, most, count
+	if !strided {
+		return
+	}
+	e.all.pitch, e.all.columns = e.own.pitch, e.own.columns
+	for _, child := range [...]*treap.Node[entry[T]]{left, right} {
+		if child != nil {
+			e.all.columns = e.all.columns.Hull(child.Value.all.columns)
+		}
+	}
 }
 
 // An extent contains some bytes: they lie within bounds and, unless pitch is zero, their
@@ -74,15 +84,6 @@ func extentOf(s region.Shape) extent {
 		e.columns = region.Range{Lo: lo, Hi: lo + e.bounds.Len() - (outer.Count-1)*e.pitch}
 	}
 	return e
-}
-
-func (e *extent) add(o *extent) {
-	e.bounds = region.Range{Lo: min(e.bounds.Lo, o.bounds.Lo), Hi: max(e.bounds.Hi, o.bounds.Hi)}
-	if e.pitch != o.pitch {
-		e.pitch = 0
-	} else if e.pitch != 0 {
-		e.columns = e.columns.Hull(o.columns)
-	}
 }
 
 func (e *extent) mayOverlap(q *extent) bool {
@@ -153,20 +154,22 @@ func (x *Index[T]) Overlapping(s region.Shape) iter.Seq[T] { return x.Since(s, 0
 
 // Since is Overlapping for the items whose order is above after.
 func (x *Index[T]) Since(s region.Shape, after uint64) iter.Seq[T] {
-	return func(yield func(T) bool) { x.visit(s, after, yield) }
+	return func(yield func(T) bool) {
+		var none T
+		if x.root != nil || x.only != none {
+			x.visit(s, after, yield)
+		}
+	}
 }
 
 func (x *Index[T]) visit(s region.Shape, after uint64, yield func(T) bool) {
-	var none T
-	if x.root != nil {
-		if x.root.Value.all.bounds.Overlaps(s.Bounds()) {
-			q := extentOf(s)
-			visit(x.root, s, &q, after, yield)
-		}
-	} else if x.only != none {
+	if x.root == nil {
 		if own, order := x.only.Place(); order > after && own.Overlaps(s) {
 			yield(x.only)
 		}
+	} else if x.root.Value.all.bounds.Overlaps(s.Bounds()) {
+		q := extentOf(s)
+		visit(x.root, s, &q, after, yield)
 	}
 }
 

@@ -13,11 +13,16 @@ func (m *Memory) Acquire(ctx context.Context, a Access, l *Lease) error {
 	if err := m.checkKind(); err != nil {
 		return err
 	}
-	if !a.FollowsTasks() && (m.t.memoryFor(m, a) == m && l.Enter(&m.mem, a, nil) || m.t.takeEmpty(m, a, l)) {
-		return nil
-	}
 	var one [1]Lease
-	err := m.t.acquire(ctx, m, []Access{a}, one[:])
+	var err error
+	switch {
+	case a.FollowsTasks():
+		err = m.t.acquire(ctx, m, []Access{a}, one[:])
+	case m.t.memoryFor(m, a) == m && l.Enter(&m.mem, a, nil) || m.t.takeEmpty(m, a, l):
+		return nil
+	default:
+		err = m.t.newRequest(ctx, coherence.ForLease).miss(m, []Access{a}, one[:])
+	}
 	l.Take(&one[0])
 	return err
 }

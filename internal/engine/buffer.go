@@ -48,10 +48,9 @@ func (t *Tracker) newBuffer(typ reflect.Type, n int, c *BufferConfig) (*Buffer, 
 	case n < 0 || int64(n) > maxSize/elem:
 		return nil, fault.New(fault.ErrRange, "%d elements of %v", n, typ)
 	}
-	return &Buffer{
-		Domain: &t.domain, ID: t.lastID.Add(1), Type: typ, Elem: elem, Count: n,
-		ReadOnly: c.ReadOnly, Purgeable: c.Purgeable, Label: c.Label, Guard: c.Guard,
-	}, nil
+	b := &Buffer{Domain: &t.domain, ID: t.lastID.Add(1), Type: typ, Elem: elem, Count: n, ReadOnly: c.ReadOnly, Purgeable: c.Purgeable}
+	b.SetTraits(c.Label, c.Guard)
+	return b, nil
 }
 
 // add lists a new buffer, whose home is store unless that is nil.

@@ -42,10 +42,10 @@ func dropUnused(r *coherence.Replica) {
 	_ = evictOne(room.NoWait, coherence.Eviction{Replica: r, Reason: coherence.ToMerge}) // otherwise it stays
 }
 
-func evictionsOf[R room.Replica](victims []R, why coherence.Reason) []coherence.Eviction {
-	all := make([]coherence.Eviction, len(victims))
-	for i, r := range victims {
-		all[i].Replica, all[i].Reason = any(r).(*coherence.Replica), why
+// evictionsOf appends the evictions of victims to all.
+func evictionsOf[R room.Replica](all []coherence.Eviction, victims []R, why coherence.Reason) []coherence.Eviction {
+	for _, r := range victims {
+		all = append(all, coherence.Eviction{Replica: any(r).(*coherence.Replica), Reason: why})
 	}
 	return all
 }
@@ -127,7 +127,7 @@ func (m *Memory) Evict(ctx context.Context, ref Ref) error {
 		return err
 	}
 	all := st.Replicas(&m.mem)
-	if err := evictAll(ctx, evictionsOf(all, coherence.UnwantedIdle)); err != nil {
+	if err := evictAll(ctx, evictionsOf(nil, all, coherence.UnwantedIdle)); err != nil {
 		return err
 	}
 	// The others go one by one. Whoever has a lease on one may be waiting for the room of another.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/disk"
@@ -31,22 +32,33 @@ func fetch(ctx context.Context, needs []*coherence.Need, s *event.Stall) (err er
 	return err
 }
 
+var spareBatches = sync.Pool{New: func() any { return new(coherence.Batch) }}
+
 // meet plans and runs copies for needs, until none is left or some lack room.
 func meet(ctx context.Context, needs []*coherence.Need, s *event.Stall) (left []*coherence.Need, lacks []*coherence.Lack, err error) {
-	for len(needs) > 0 && len(lacks) == 0 && err == nil {
-		var b coherence.Batch
+	b := spareBatches.Get().(*coherence.Batch)
+	for len(needs) > 0 && len(lacks) == 0 {
 		needs, err = b.Plan(ctx, needs)
 		lacks = b.Lacks
 		switch {
 		case len(b.Moves) > 0: // they have started, so they have to run even after an error
 			s.BeginCopies()
-			more, failure := afterCopies(b.Moves, run(ctx, b.Moves))
-			lacks, err = append(lacks, more...), cmp.Or(err, failure)
+			if failure := run(ctx, b.Moves); failure != nil {
+				more, failure := afterCopies(b.Moves, failure)
+				lacks, err = append(lacks, more...), cmp.Or(err, failure)
+			} else if b.Met() {
+				needs = nil
+			}
 		case err == nil && len(lacks) == 0 && b.Obstacle != nil:
 			s.BeginCopies()
 			err = await(ctx, b.Obstacle)
 		}
+		if err != nil { // the moves may still be under way
+			return needs, lacks, err
+		}
+		b.Reset()
 	}
+	spareBatches.Put(b)
 	return needs, lacks, err
 }
 
@@ -80,7 +92,7 @@ func issue(moves coherence.Moves) error {
 // afterCopies takes the error of moves, and returns nil if a new plan is worth trying: a device has
 // turned out to be lost, or a file to be damaged, or a driver that allocates at first use lacks room.
 func afterCopies(moves coherence.Moves, err error) ([]*coherence.Lack, error) {
-	if _, cutShort := fault.As[*fault.WaitError](err); err == nil || cutShort {
+	if _, cutShort := fault.As[*fault.WaitError](err); cutShort {
 		return nil, err
 	}
 	again, memories := disk.IsDamage(err), moves.Memories() // Publish has withdrawn damaged bytes

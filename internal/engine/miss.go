@@ -118,13 +118,16 @@ func (q *request) resolve(m *Memory, as []Access) error {
 
 // overcome deals with why an attempt was not granted. It returns nil once another one makes sense.
 func (q *request) overcome(why error) error {
-	if errors.Is(why, coherence.ErrUnallocated) {
+	if why == coherence.ErrUnallocated { //nolint:errorlint // it is never wrapped
 		why = q.allocate()
 	} else if lack, ok := fault.As[*coherence.Lack](why); ok {
 		why = memoryOf(lack.Memory).reserve(q.ctx, &lack.Demand, q)
 		if why != nil && lack.Outdated() {
 			return nil
 		}
+	}
+	if why == nil {
+		return nil
 	}
 	if short, ok := fault.As[*room.Shortage](why); ok {
 		return q.awaitRoom(short)

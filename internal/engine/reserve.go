@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/residency/residency/internal/alloc"
@@ -11,6 +12,7 @@ import (
 	"github.com/residency/residency/internal/engine/event"
 	"github.com/residency/residency/internal/engine/fault"
 	"github.com/residency/residency/internal/engine/room"
+	"github.com/residency/residency/internal/recycle"
 )
 
 // reserve takes the room for d in m, and evicts for it. It waits for the events and write-backs of
@@ -38,7 +40,7 @@ func (m *Memory) reserve(ctx context.Context, d *room.Demand, q *request) error 
 }
 
 // eventPatience is how long a demand waits for a victim's events when it could have taken an idle
-// one. A kernel can run for any time: TESTPATIENCE.
+// one. A kernel can run for any time: TestLongKernelDoesNotHoldUpAnAcquireThatHasAnIdleVictim.
 const eventPatience = 100 * time.Millisecond
 
 // evictChosen evicts the victims of c, or returns nil once they have taken too long. It waits for
@@ -59,14 +61,26 @@ func (m *Memory) evictChosen(ctx context.Context, c *room.Choice, s *event.Stall
 			return err
 		}
 	}
-	return evictAll(ctx, evictionsOf(c.Victims, coherence.ForRoom))
+	all := spareEvictions.Get().(*[]coherence.Eviction)
+	*all = evictionsOf(*all, c.Victims, coherence.ForRoom)
+	err := evictAll(ctx, *all)
+	if len(*all) == 1 {
+		*all = recycle.Emptied(*all)
+		spareEvictions.Put(all)
+	}
+	return err
 }
+
+var spareEvictions = sync.Pool{New: func() any { return new([]coherence.Eviction) }}
 
 // reserveError says what an error of Room.Reserve means to the user.
 func (m *Memory) reserveError(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
 	_, short := fault.As[*room.Shortage](err)
 	_, waited := fault.As[*fault.WaitError](err)
-	if err == nil || short || waited {
+	if short || waited {
 		return err
 	}
 	m.mem.CheckLost()
@@ -113,7 +127,7 @@ func reserveNow(ctx context.Context, in *room.Room, d *room.Demand) error {
 		if c == nil {
 			return err
 		}
-		victims := evictionsOf(c.Victims, coherence.ForRoomNow)
+		victims := evictionsOf(nil, c.Victims, coherence.ForRoomNow)
 		_, err = advance(ctx, victims)
 		abandon(victims, cmp.Or(err, coherence.ErrInUse))
 		if err != nil {

@@ -35,7 +35,7 @@ func (q *request) reuseVictim(m *Memory, c *room.Choice) (met bool, _ error) {
 		}
 	}
 	if len(c.Overdue) > 0 {
-		overdue := evictionsOf(c.Overdue, coherence.ForRoom)
+		overdue := evictionsOf(nil, c.Overdue, coherence.ForRoom)
 		q.t.jobs.Go(func() { _ = evictAll(context.Background(), overdue) }) // after a failure they stay
 	}
 	switch {

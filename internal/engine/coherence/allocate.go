@@ -31,8 +31,11 @@ type allocation struct {
 }
 
 func (a *allocation) reset() {
-	a.todo, a.Allocated, a.sources, a.extended, a.refers = recycle.Emptied(a.todo[:cap(a.todo)]), recycle.Emptied(a.Allocated), nil, nil, nil
-	a.block = nil
+	a.sources, a.extended = nil, nil
+	if a.block == nil { // it has made no demand
+		return
+	}
+	a.todo, a.Allocated, a.refers, a.block = recycle.Emptied(a.todo[:cap(a.todo)]), recycle.Emptied(a.Allocated), nil, nil
 	a.demand.Reset()
 }
 
@@ -85,7 +88,9 @@ func (q *Request) NextDemand() (*Memory, *room.Demand) {
 		q.end = q.next + q.total
 	}
 	d := &q.demand
-	d.Reset()
+	if q.block != nil {
+		d.Reset()
+	}
 	d.Asker, d.Set, d.Spare, d.Prefetch, d.Then = &q.Asker, q, !q.Exact, q.Purpose == ForPrefetch, q.receiver()
 	q.block = q.todo[q.next:][:q.shapeBlock(m.Room, q.todo[q.next:q.end])]
 	q.next += len(q.block)

@@ -14,37 +14,65 @@ type Batch struct {
 	Obstacle *Obstacle // the first thing that a need has to wait for
 	Lacks    []*Lack   // room that needs would like before the next batch
 
-	open  *move    // it takes further needs, until startLocked
-	spare []copyOp // empty; room for the copies of the next move
+	unsure bool     // some need has to be planned again even if the moves succeed
+	open   *move    // it takes further needs, until startLocked
+	spare  []copyOp // empty; room for the copies of the next move
+
+	// Room for the first move, which spares a small miss three allocations.
+	first     move
+	firstCopy [1]copyOp
+	firstOnly [1]*move
 }
 
-// Plan starts moves for needs, and returns those that are not met yet. It reuses their slice. Needs of
+// Reset readies b for another plan, once its moves have been published.
+func (b *Batch) Reset() {
+	if b.Moves != nil {
+		*b = Batch{}
+	}
+	b.Obstacle, b.Lacks, b.unsure = nil, nil, false
+}
+
+// Met reports whether the needs that Plan has left are met, now that the moves have succeeded.
+func (b *Batch) Met() bool {
+	return !b.unsure && !slices.ContainsFunc(b.Moves, func(f *move) bool { return f.to.lost.Load() != nil })
+}
+
+// Plan starts moves for one or more needs, and returns those that are not met yet. It reuses their slice. Needs of
 // one buffer should come together, by their lowest bytes. After an error, there may be moves too.
 func (b *Batch) Plan(ctx context.Context, needs []*Need) (left []*Need, err error) {
+	b.spare = b.firstCopy[:0]
 	if len(needs) > 1 {
 		b.spare = make([]copyOp, 0, min(len(needs), 1024))
 	}
 	// Needs that overlap have to take turns. Looking at them all for each turn would be quadratic.
 	const maxBlockedShare = 16
 	looked, served := 0, 0
-	goOn := func() bool { return err == nil && looked < len(needs) && looked-served <= maxBlockedShare*(served+1) }
-	for goOn() {
-		st := needs[looked].dst.st
-		st.mu.Lock()
-		for ; goOn() && needs[looked].dst.st == st; looked++ {
-			var p progress
-			p, err = b.planLocked(ctx, needs[looked])
-			if p != blocked {
-				served++
+	var st *State // whose lock it has
+	for ; err == nil && looked < len(needs) && looked-served <= maxBlockedShare*(served+1); looked++ {
+		n := needs[looked]
+		if n.dst.st != st {
+			if st != nil {
+				b.startLocked()
+				st.mu.Unlock()
 			}
-			if p == met {
-				needs[looked].releaseLocked()
-				needs[looked].damage, needs[looked] = st.damage, nil
-			}
+			st = n.dst.st
+			st.mu.Lock()
 		}
-		b.startLocked()
-		st.mu.Unlock()
+		var p progress
+		p, err = b.planLocked(ctx, n)
+		if p != blocked {
+			served++
+		}
+		if p == met {
+			n.releaseLocked()
+			n.damage, needs[looked] = st.damage, nil
+		} else if p != copying || n.via != nil || n.saves != noSaving || n.dst.memory.IsDisk() {
+			b.unsure = true // only a range lock keeps what a copy brings, and a disk may not
+		}
 	}
+	b.startLocked()
+	st.mu.Unlock()
+	b.unsure = b.unsure || looked < len(needs)
 	first := looked
 	for i := looked - 1; i >= 0; i-- {
 		if needs[i] != nil {
@@ -60,7 +88,8 @@ type progress uint8
 
 const (
 	met     progress = iota // it lacks nothing, or has given up
-	helped                  // the batch has copies or a lack for it
+	copying                 // the batch has its copies, or those of its leg
+	lacking                 // the batch has a lack for it
 	blocked                 // it has to wait
 )
 
@@ -70,7 +99,7 @@ func (b *Batch) planLocked(ctx context.Context, n *Need) (progress, error) {
 		// Only once: making room on the host can drop other bytes, which would then need room in turn.
 		n.stop = noStop
 		if b.addLack(n.planStopLocked(why)) {
-			return helped, nil
+			return lacking, nil
 		}
 	}
 	for {
@@ -90,7 +119,7 @@ func (b *Batch) planLocked(ctx context.Context, n *Need) (progress, error) {
 			return p, err
 		}
 		if b.addLack(n.planStopLocked(toRelay)) {
-			return helped, nil
+			return lacking, nil
 		}
 	}
 }
@@ -139,15 +168,21 @@ func (b *Batch) copyLocked(ctx context.Context, n *Need) (_ progress, relay bool
 		return blocked, true, nil
 	}
 	if lack, err := st.prepareCopiesLocked(ops); b.addLack(lack) || err != nil {
-		return helped, false, err
+		return lacking, false, err
 	}
 	if f := b.open; f == nil {
-		b.open = &move{st: st, to: m, shape: n.shape, copies: all, sparse: n.saves != noSaving, writeBack: n.saves != noSaving}
+		if b.Moves == nil {
+			f, b.Moves = &b.first, b.firstOnly[:0]
+		} else {
+			f = new(move)
+		}
+		f.st, f.to, f.shape, f.copies, f.sparse, f.writeBack = st, m, n.shape, all, n.saves != noSaving, n.saves != noSaving
+		b.open = f
 	} else {
 		f.copies, f.sparse, f.shape = all, true, region.Contiguous(f.shape.Bounds().Hull(bounds))
 	}
 	n.copied = true
-	return helped, false, nil
+	return copying, false, nil
 }
 
 // checkLocked reports stopped if something keeps ops, the copies for n, from starting.
@@ -162,7 +197,7 @@ func (b *Batch) checkLocked(ctx context.Context, n *Need, ops []copyOp) (_ progr
 	case ctx.Err() != nil: // checked under the lock, so that no copy starts after a teardown gave up
 		return blocked, true, st.WaitError("a copy", ctx.Err())
 	case n.saves == noSaving:
-		return helped, false, nil
+		return copying, false, nil
 	case n.dst.phase != live || !n.dst.shape.Covers(n.shape): // no lease keeps it, so it can go or slide between plans
 		n.gaveUp = true
 		return met, true, nil
@@ -175,7 +210,7 @@ func (b *Batch) checkLocked(ctx context.Context, n *Need, ops []copyOp) (_ progr
 	}
 	switch {
 	case n.promise != nil || !st.writerInLocked(n.dst, n.shape, n.picks):
-		return helped, false, nil
+		return copying, false, nil
 	case n.patient:
 		return b.waitLocked(st, n.dst, ALease), true, nil
 	}

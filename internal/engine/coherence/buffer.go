@@ -29,8 +29,23 @@ type Buffer struct {
 	Type                reflect.Type
 	Elem                int64
 	Count               int
-	Label               string
-	Guard               Guard // nil unless processes share the host bytes
+	*traits             // shared by the buffers that have none
+}
+
+type traits struct {
+	Label string
+	Guard Guard // nil unless processes share the host bytes
+}
+
+// noTraits is never written.
+var noTraits traits
+
+// SetTraits gives a new buffer its label and its guard, which may be nil.
+func (b *Buffer) SetTraits(label string, guard Guard) {
+	b.traits = &noTraits
+	if label != "" || guard != nil {
+		b.traits = &traits{label, guard}
+	}
 }
 
 // A Handle is what an access is made from: a whole buffer, or a view of one.

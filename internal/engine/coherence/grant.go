@@ -54,7 +54,7 @@ type grantKey struct {
 
 const (
 	// With no limit on its idle grants, a buffer would grow with each range that was ever
-	// acquired: TESTGRANTS.
+	// acquired: TestIdleGrantsAreBounded.
 	maxIdleGrants = 8192
 	// A hit looks at each link of its grant, so with no limit it would not be quick.
 	maxLinks = 32

@@ -124,6 +124,6 @@ func (n *Need) Release() {
 func (n *Need) releaseLocked() {
 	if n.via != nil {
 		n.via.unrefLocked()
+		n.via, n.leg = nil, nil
 	}
-	n.via, n.leg = nil, nil
 }

@@ -88,7 +88,7 @@ func TestNewPriorityKeepsTheHint(t *testing.T) {
 	for _, e := range e {
 		setPriority(l, e, 1)
 	}
-	if got := l.Next(l.NewSearch(), 3); got[2].Item.n != 0 {
+	if got := l.Next(l.NewSearch(), 3, nil); got[2].Item.n != 0 {
 		t.Errorf("got %v", got)
 	}
 }

@@ -78,6 +78,9 @@ type List[R Replica] struct {
 	levels *btree.BTreeG[level] // by priority; empty while extras is nil
 	extras []extra              // by id; nil while every priority has been zero
 	walks  uint32               // how many there have been
+
+	walk  walk[R]             // the one under way
+	offer func(evict.ID) bool // walk.offer, made once
 }
 
 // New returns an empty list.

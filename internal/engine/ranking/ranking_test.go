@@ -29,7 +29,7 @@ func wantOrder(t *testing.T, l *List[*replica], want ...int) {
 	t.Helper()
 	var got []int
 	s := l.NewSearch()
-	for batch := l.Next(s, 2); len(batch) > 0; batch = l.Next(s, 2) {
+	for batch := l.Next(s, 2, nil); len(batch) > 0; batch = l.Next(s, 2, nil) {
 		for _, c := range batch {
 			got = append(got, c.Item.n)
 		}
@@ -70,7 +70,7 @@ func TestPrefetchIsExpectedUntilItIsAcquired(t *testing.T) {
 	l, e := listOf(evict.NewLRU(), 1)
 	l.Prefetched(e[0], true)
 	for _, want := range []bool{true, false} {
-		if got := l.Next(l.NewSearch(), 1)[0].Expected; got != want {
+		if got := l.Next(l.NewSearch(), 1, nil)[0].Expected; got != want {
 			t.Errorf("expected is %v", got)
 		}
 		l.Acquired(e[0], 1)

@@ -50,24 +50,33 @@ func (l *List[R]) Expected(e *Entry) bool {
 	return e.state&expected != 0 && int(l.added-e.serial) < l.Len()
 }
 
-// Next returns up to n more entries: lower priorities first, and within each the policy's
-// best victim first. Whatever a faulty policy leaves out follows, so that it cannot cause
-// a hang.
-func (l *List[R]) Next(s Search, n int) []Candidate[R] {
-	w := &walk[R]{l: l, search: s, n: n, calls: 2 * len(l.entries)}
+// Next appends up to n more entries to batch, which is empty: lower priorities first, and within
+// each the policy's best victim first. Whatever a faulty policy leaves out follows, so that it
+// cannot cause a hang.
+func (l *List[R]) Next(s Search, n int, batch []Candidate[R]) []Candidate[R] {
+	w := &l.walk
+	*w = walk[R]{l: l, search: s, n: n, calls: 2 * len(l.entries), batch: batch}
 	l.walks = max(1, l.walks+1)
 	w.level, _ = l.levels.Min()
-	l.policy.Victims(func(id evict.ID) bool {
-		if w.calls--; w.calls >= 0 && id >= 0 && int(id) < len(l.entries) {
-			w.visit(id)
-		}
-		return len(w.batch) < n && w.calls > 0
-	})
+	if l.offer == nil {
+		l.offer = w.offer
+	}
+	l.policy.Victims(l.offer)
 	for id := 0; id < len(l.entries) && len(w.batch) < n; id++ {
 		w.visit(evict.ID(id))
 	}
-	w.calls = 0 // in case the policy keeps the function
-	return w.batch
+	batch = w.batch
+	*w = walk[R]{} // it takes no more calls, in case the policy keeps the function
+	return batch
+}
+
+// offer is what the policy calls with each victim.
+func (w *walk[R]) offer(id evict.ID) bool {
+	w.calls--
+	if w.calls >= 0 && id >= 0 && int(id) < len(w.l.entries) {
+		w.visit(id)
+	}
+	return len(w.batch) < w.n && w.calls > 0
 }
 
 // A walk is one pass over the policy's victims.

@@ -22,7 +22,9 @@ type Choice struct {
 	DonorBusy, DonorSlow bool
 	Overdue              []Replica // idle replicas to evict too, with no hurry
 
-	taken []victim // for reuse
+	// For reuse.
+	taken []victim
+	batch []candidate
 }
 
 const (
@@ -31,17 +33,17 @@ const (
 	// over mixed sizes wait for their evictions: the rows "layers" of bench/outofcore's TestSim.
 	minSubstitutes, maxSubstitutes = 4, 32
 	// The first choice is evicted after being skipped so often for its size, or it would stay for
-	// ever: TESTSPARED.
+	// ever: TestNewSizeTakesOverTheBudget.
 	maxSkips = 8
 	// Failing a substitute, a donor's block may be this many times too large until its eviction has
-	// ended. Without that, an Async lease waits for a larger victim: TESTOVERSIZE.
+	// ended. Without that, an Async lease waits for a larger victim: TestPrefetchWaitsForNoVictimWhateverItsSize.
 	maxOversize = 4
 )
 
 // choose returns the result of a search that has enough.
 func (s *search) choose() *Choice {
 	c := &s.d.choice
-	*c = Choice{Victims: c.Victims[:0], PassedIdle: s.passedIdle, taken: s.taken}
+	*c = Choice{Victims: c.Victims[:0], PassedIdle: s.passedIdle, taken: s.taken, batch: c.batch}
 	victims := s.needed()
 	for i := range victims {
 		v := &victims[i]
@@ -97,7 +99,7 @@ func (s *search) donor(c *Choice, victims []victim, size int64) *victim {
 func (s *search) substitute(size int64) (fallback *victim) {
 	list := &s.r.ranking
 	s.r.mu.Lock()
-	batch := list.Next(list.NewSearch(), min(max(list.Len()/4, minSubstitutes), maxSubstitutes))
+	batch := list.Next(list.NewSearch(), min(max(list.Len()/4, minSubstitutes), maxSubstitutes), nil)
 	s.r.mu.Unlock()
 	for _, c := range batch {
 		if c.Priority > s.priority {

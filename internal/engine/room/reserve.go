@@ -266,9 +266,8 @@ func (r *Room) ShedStaging(ctx context.Context) error {
 	return nil
 }
 
-// Reset makes d the zero Demand, but keeps the memory of its choice.
+// Reset makes d the zero Demand. It keeps the memory of its choice.
 func (d *Demand) Reset() {
-	victims, taken := d.choice.Victims, d.choice.taken
-	*d = Demand{}
-	d.choice.Victims, d.choice.taken = recycle.Emptied(victims), recycle.Emptied(taken)
+	c := &d.choice
+	*d = Demand{choice: Choice{Victims: recycle.Emptied(c.Victims), taken: recycle.Emptied(c.taken), batch: recycle.Emptied(c.batch)}}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/engine/ranking"
+	"github.com/residency/residency/internal/recycle"
 )
 
 // The rule for victims. Go through the replicas in the policy's order, lowest priority first, and
@@ -158,7 +159,8 @@ func (s *search) candidates(n int, owners []any) (batch []candidate) {
 		s.walk, s.priority = list.NewSearch(), list.Lowest()
 	}
 	if n > 0 {
-		return list.Next(s.walk, n)
+		s.d.choice.batch = list.Next(s.walk, n, recycle.Emptied(s.d.choice.batch))
+		return s.d.choice.batch
 	}
 	for _, owner := range owners {
 		batch = list.Take(s.walk, owner.(Replica), s.priority, batch)

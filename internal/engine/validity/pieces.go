@@ -153,6 +153,11 @@ func (p *pieces[R]) walkWider(v *visitor[R], b block, pitch int64) bool {
 
 // each calls visit for each part of b that has one set, until it returns false.
 func (p *pieces[R]) each(b box.Box, visit func(box.Box, Set[R]) bool) bool {
+	if b.Rows == 1 { // most often, a range lies in one plain piece
+		if at, in, _ := p.byLo.Get(b.Lo); in.band == nil && at.Hi >= b.Lo+b.Width {
+			return visit(b, in.set)
+		}
+	}
 	var v visitor[R]
 	v.run = func(r region.Range, s Set[R]) bool { return visit(box.Row(r), s) }
 	v.block = func(b block, in piece[R]) bool {
@@ -171,6 +176,10 @@ func (p *pieces[R]) each(b box.Box, visit func(box.Box, Set[R]) bool) bool {
 
 // put gives s to every byte of b.
 func (p *pieces[R]) put(b box.Box, s Set[R]) {
+	if p.cells == 0 && b.Rows == 1 { // there is no band to look out for
+		p.byLo.Set(b.Bounds(), piece[R]{set: s})
+		return
+	}
 	v := visitor[R]{gather: true}
 	v.run = func(r region.Range, _ Set[R]) bool {
 		p.byLo.Set(r, piece[R]{set: s})

@@ -59,9 +59,34 @@ func (s Set[R]) Loss() *Loss {
 	return s.more.loss
 }
 
+func (s Set[R]) len() int {
+	var none R
+	switch {
+	case s.a == none:
+		return 0
+	case s.b == none:
+		return 1
+	case s.more == nil:
+		return 2
+	}
+	return 2 + len(s.more.replicas)
+}
+
+func (s Set[R]) at(i int) R {
+	switch i {
+	case 0:
+		return s.a
+	case 1:
+		return s.b
+	}
+	return s.more.replicas[i-2]
+}
+
 // All yields the replicas.
 func (s Set[R]) All(yield func(R) bool) {
-	s.Any(func(r R) bool { return !yield(r) })
+	for i := 0; i < s.len() && yield(s.at(i)); {
+		i++
+	}
 }
 
 // Any reports whether a replica matches.

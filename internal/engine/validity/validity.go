@@ -17,7 +17,9 @@ type Map[R Replica] struct {
 // New returns a map of size bytes that all have the same set.
 func New[R Replica](size int64, all Set[R]) Map[R] {
 	m := Map[R]{whole: all, size: size}
-	count(all, size)
+	for r := range all.All {
+		r.Totals().add(size, all.IsOnly(r))
+	}
 	return m
 }
 
@@ -59,8 +61,13 @@ func (m *Map[R]) each(b box.Box, visit func(box.Box, Set[R]) bool) bool {
 }
 
 // Update replaces the set of each byte of b by f of it. It appends the replicas whose
-// Totals it has touched to changed, some of them more than once.
+// Totals it has changed to changed, some of them more than once.
 func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
+	if m.pieces == nil && b.Size() == m.size {
+		old := m.whole
+		m.whole = f(old)
+		return account(b, old, m.whole, changed)
+	}
 	type edit struct {
 		at box.Box
 		to Set[R]
@@ -68,6 +75,7 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 	edits, lost := make([]edit, 0, 4), m.LostBytes()
 	var from, to Set[R] // the last answer, as neighbours are often alike
 	m.each(b, func(at box.Box, old Set[R]) bool {
+		known := len(changed)
 		fresh := old != from
 		if fresh {
 			from, to = old, f(old)
@@ -75,10 +83,10 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 		if to != old {
 			edits = append(edits, edit{at, to})
 			lost += to.lostOf(at.Size()) - old.lostOf(at.Size())
-			account(at, old, to)
-			if fresh {
-				changed = appendReplicas(appendReplicas(changed, old), to)
-			}
+			changed = account(at, old, to, changed)
+		}
+		if !fresh {
+			changed = changed[:known]
 		}
 		return true
 	})
@@ -96,29 +104,37 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 	return changed
 }
 
-func appendReplicas[R Replica](to []R, s Set[R]) []R {
-	for r := range s.All {
-		to = append(to, r)
-	}
-	return to
-}
-
-func account[R Replica](at box.Box, from, to Set[R]) {
-	count(from, -at.Size())
-	count(to, at.Size())
-	for r := range from.All {
-		if known := r.Totals().known; known != nil && !to.Has(r) {
-			known.Delete(at.Bounds())
+// account follows a change of the set of some bytes. It appends the replicas whose Totals change.
+func account[R Replica](at box.Box, from, to Set[R], changed []R) []R {
+	n := at.Size()
+	for i := range from.len() {
+		r := from.at(i)
+		stays, wasSole := to.Has(r), from.IsOnly(r)
+		if stays && wasSole == to.IsOnly(r) {
+			continue
 		}
-	}
-}
-
-func count[R Replica](s Set[R], n int64) {
-	for r := range s.All {
 		t := r.Totals()
-		if t.Valid += n; s.IsOnly(r) {
-			t.Sole += n
+		t.add(-n, wasSole)
+		if stays {
+			t.add(n, !wasSole)
+		} else if t.known != nil {
+			t.known.Delete(at.Bounds())
 		}
+		changed = append(changed, r)
+	}
+	for i := range to.len() {
+		if r := to.at(i); !from.Has(r) {
+			r.Totals().add(n, to.IsOnly(r))
+			changed = append(changed, r)
+		}
+	}
+	return changed
+}
+
+func (t *Totals) add(n int64, sole bool) {
+	t.Valid += n
+	if sole {
+		t.Sole += n
 	}
 }
 
@@ -128,6 +144,12 @@ const manyBoxes = 32
 // EachMissing is Each for the boxes that are not valid in r. Its cost follows what has
 // changed since the last call, however many boxes other replicas divide s into.
 func (m *Map[R]) EachMissing(s region.Shape, r R, visit func(box.Box, Set[R]) bool) {
+	if m.pieces == nil {
+		if !m.whole.Has(r) {
+			m.Each(s, visit)
+		}
+		return
+	}
 	t, boxes, missing := r.Totals(), 0, false
 	filter := func(b box.Box, set Set[R]) bool {
 		if boxes++; set.Has(r) {
