@@ -84,7 +84,7 @@ func (l *Lease) Cancel() { engine.EndLease(l.core(), coherence.Cancel, nil) }
 
 // Release releases every lease.
 func (ls Leases) Release() {
-	for _, l := range ls {
+	for _, l := range ls.byPlace() {
 		l.Release()
 	}
 }
@@ -96,7 +96,7 @@ func (ls Leases) ReleaseAfter(ev device.Event) {
 	if len(ls) > 1 {
 		all = ls.Events()
 	}
-	for _, l := range ls {
+	for _, l := range ls.byPlace() {
 		l.core().Blame(all)
 		l.ReleaseAfter(ev)
 	}
@@ -127,4 +127,11 @@ func (ls Leases) Events() []device.Event {
 		}
 	}
 	return all
+}
+
+func (ls Leases) byPlace() Leases {
+	if len(ls) < coherence.LargeSet {
+		return ls
+	}
+	return sameAs[*Lease](coherence.ByRank(sameAs[*engine.Lease](ls)))
 }

@@ -273,7 +273,7 @@ func (q *Request) grantLocked() error {
 	for i, p := range q.Parts {
 		st, u := p.State, &records[i]
 		st.sweepGrantsLocked()
-		u.g, u.mode = st.grantForLocked(p), p.flags&modeBits
+		u.g, u.mode, u.rank = st.grantForLocked(p), p.flags&modeBits, uint16(i)
 		u.g.gate.Add(p.flags.mode())
 		u.admitted, u.after = st.serial, st.pendingBeforeLocked(p.Shape, p.writes())
 		p.record, p.Earlier = u, u.after

@@ -191,3 +191,20 @@ func (l *Lease) needRecord() *Record {
 	}
 	return u
 }
+
+// ByRank returns a large set's leases in the order of their bytes, if it missed. Ending them in that
+// order finds the buffer's indexes in the processor's cache.
+func ByRank(ls []*Lease) []*Lease {
+	if !slices.ContainsFunc(ls[:LargeSet], func(l *Lease) bool { return l != nil && l.u != nil }) {
+		return ls
+	}
+	sorted := make([]*Lease, len(ls))
+	for _, l := range ls {
+		if l != nil && l.u != nil && int(l.u.rank) < len(ls) && sorted[l.u.rank] == nil {
+			sorted[l.u.rank] = l
+		} else {
+			sorted = append(sorted, l)
+		}
+	}
+	return sorted
+}

@@ -35,7 +35,8 @@ type Record struct {
 	admitted uint64         // st.serial when it was granted
 	loss     *validity.Loss // of an abort that nobody asked for
 	ending   Ending
-	inJob    bool // a job fetches its bytes
+	rank     uint16 // among the parts of its request
+	inJob    bool   // a job fetches its bytes
 
 	// Guarded by st.mu.
 	ended   bool // its lease has

@@ -2,6 +2,7 @@ package coherence
 
 import (
 	"context"
+	"math/bits"
 	"slices"
 
 	"github.com/residency/residency/internal/engine/event"
@@ -87,6 +88,9 @@ func (q *Request) Add(m *Memory, a Access) error {
 
 // Arrange orders the parts, and groups those that have to share a replica.
 func (q *Request) Arrange() error {
+	if len(q.Parts) >= LargeSet {
+		q.moveIntoOrder()
+	}
 	slices.SortFunc(q.Parts, byPlace)
 	// A waiter that is in no buffer's queue, or waits in one memory while it uses another, has no
 	// other way to hear of a teardown.
@@ -98,6 +102,31 @@ func (q *Request) Arrange() error {
 		q.Asker.Alert = q.Asker.Alert || p.mem != q.Parts[0].mem
 	}
 	return q.formGroups()
+}
+
+// LargeSet is the number of accesses from which the processor's cache decides what a set costs. Such
+// a set goes through its bytes in order. Otherwise the scattered rows of bench/link take half as long again.
+const LargeSet = 256
+
+// moveIntoOrder moves the parts into the order of their lowest bytes, as every step goes through them.
+// Integers sort several times faster than parts, and nearly always decide the order.
+func (q *Request) moveIntoOrder() {
+	const indexBits = 16 // enough for any set
+	keys, shift := make([]uint64, len(q.Parts)), 0
+	for _, p := range q.Parts {
+		shift = max(shift, bits.Len64(uint64(p.Shape.Bounds().Lo))+indexBits-64)
+	}
+	for i, p := range q.Parts {
+		keys[i] = uint64(p.Shape.Bounds().Lo)>>shift<<indexBits | uint64(i)
+	}
+	slices.Sort(keys)
+	sorted := make([]Part, len(keys))
+	for i, key := range keys {
+		sorted[i] = *q.Parts[uint16(key)]
+	}
+	for i := range sorted {
+		q.Parts[i] = &sorted[i]
+	}
 }
 
 // maxReused is the number of accesses up to which a request's slices are worth keeping.
