@@ -26,8 +26,9 @@ const (
 	windowFlights = 64
 	// One part in so many of the room. Without this, eviction has to pass over the bytes of launched
 	// tasks, which are often the best to evict (TestALoopOverMoreThanFitsUploadsLittle, and TestSim
-	// in bench/outofcore).
-	windowShare = 64
+	// in bench/outofcore). With one part in 64, the link idles while resident tasks run, and
+	// examples/generate is a tenth slower on a GPU.
+	windowShare = 24
 	// One part in so many of the room. Without this, uploads evict what later tasks could have used in place
 	// (TestResidentTasksRunBeforeTheirBytesAreEvicted).
 	fetchShare = 4
