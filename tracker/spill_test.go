@@ -275,6 +275,27 @@ func TestSetThatDoesNotFitTheHostTakesNothing(t *testing.T) {
 	w.equal("locked bytes", w.h.Stats().Locked, 0)
 }
 
+func TestSetThatGetsNoRoomOnADeviceTakesNoPages(t *testing.T) {
+	w := tieredWorld(t, chunk, tracker.HostBudget(16*chunk))
+	m, out, in := w.d[0], w.allocate(chunk), w.register(2*chunk)
+	l := w.acquire(m, in.Read(0, chunk))
+	write, read := out.Write(0, chunk).On(w.h), in.Read(chunk, 2*chunk).On(m)
+	_, err := w.tr.AcquireAll(w.ctx, write, read.Try())
+	w.is(err, tracker.ErrOutOfMemory)
+	w.equal("locked bytes after a Try", w.h.Stats().Locked, 0)
+
+	set := w.spawn(func() error {
+		ls, err := w.tr.AcquireAll(w.ctx, write, read)
+		ls.Release()
+		return err
+	})
+	w.until(func() bool { return tracker.Stuck(m) })
+	w.equal("locked bytes during a wait", w.h.Stats().Locked, 0)
+	l.Release()
+	w.ok(set.wait())
+	w.equal("locked bytes", w.h.Stats().Locked, chunk)
+}
+
 // The pages for one victim need the room of a replica, whose write-back follows that of the other.
 func TestWriteBacksOfAFileAndOfAllocatedBytesTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

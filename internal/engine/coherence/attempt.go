@@ -31,15 +31,19 @@ func (c *Conflict) Error() string { return c.Part.String() + " are in use" }
 func (q *Request) Attempt(ctx context.Context) error {
 	q.lock()
 	defer q.unlock()
+	var pages *Lack
 	err := q.admitLocked(ctx) // no lease or earlier request is in the way
 	if err == nil {
-		err = q.chargeLocked() // the budget has the pages that leases of a home can touch
+		pages, err = q.pagesLocked() // the budget can have the pages that leases of a home may touch
 	}
 	if err == nil {
 		err = q.placeLocked(ctx) // each group has a replica, or a plan for a new one
 	}
 	if err == nil && q.listPlanned() {
 		return ErrUnallocated
+	}
+	if err == nil && pages != nil {
+		err = pages // last, since they stay charged whatever becomes of q
 	}
 	if err == nil && q.Purpose != ForHold {
 		err = q.grantLocked()

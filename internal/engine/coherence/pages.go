@@ -107,22 +107,23 @@ func (b bill) unpaid(pay bool) (n int64) {
 	return n
 }
 
-// chargeLocked returns a *Lack for the pages that q's leases may touch, unless all are charged.
-func (q *Request) chargeLocked() error {
+// pagesLocked returns the room for the pages that q's leases may touch, unless all are charged. It
+// fails if that could never fit, or if q has to queue for it.
+func (q *Request) pagesLocked() (*Lack, error) {
 	var b bill
 	for _, p := range q.Parts {
 		if p.mem.IsHost() && q.Purpose != ForLock {
 			if err := p.State.touchLocked(p.Shape, &b); err != nil {
-				return err
+				return nil, err
 			}
 		}
 	}
 	l := b.lack(room.AnyVictim)
 	if l == nil {
-		return nil
+		return nil, nil
 	}
 	l.Asker = &q.Asker
-	return cmp.Or(q.feasibleLocked(l.Less), l.Memory.Room.Behind(l.Asker, l.Less), error(l))
+	return l, cmp.Or(q.feasibleLocked(l.Less), l.Memory.Room.Behind(l.Asker, l.Less))
 }
 
 // prepareCopiesLocked returns the room for the pages that ops write, unless all are charged. A copy
