@@ -38,6 +38,23 @@ func TestSlideLosesNothingThatTheHostDropsMeanwhile(t *testing.T) {
 	})
 }
 
+// Otherwise the lease would be granted on lost bytes, and what it writes would be lost too.
+func TestAcquireFailsIfBytesAreLostBeforeAllItsCopiesHaveEnded(t *testing.T) {
+	w := simWorld(t)
+	b := w.register(2 * kib)
+	w.write(w.d[0], b, 0, kib, 1)
+	w.write(w.d[1], b, kib, 2*kib, 2)
+	gate := w.sims[1].Stall(sim.Download)
+	both := w.toucher(w.h, b.ReadWrite(0, 2*kib))
+	<-gate.Reached()
+	w.sims[0].Lose()
+	_ = w.refuses(w.d[0], w.register(kib).Read(0, kib), tracker.ErrLost)
+	gate.Resume()
+	w.is(both.wait(), tracker.ErrLost)
+	w.read(w.h, b, kib, 2*kib)
+	w.write(w.h, b, 0, kib, 3)
+}
+
 func TestBlockOfABrokenPromiseLastsAsLongAsItsLeases(t *testing.T) {
 	for _, heirs := range []int{1, 3} {
 		synctest.Test(t, func(t *testing.T) {

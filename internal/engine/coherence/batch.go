@@ -34,7 +34,7 @@ func (b *Batch) Reset() {
 
 // Met reports whether the needs that Plan has left are met, now that the moves have succeeded.
 func (b *Batch) Met() bool {
-	return !b.unsure && !slices.ContainsFunc(b.Moves, func(f *move) bool { return f.to.lost.Load() != nil })
+	return !b.unsure && !slices.ContainsFunc(b.Moves, func(f *move) bool { return !f.effective })
 }
 
 // Plan starts moves for one or more needs, and returns those that are not met yet. It reuses their slice. Needs of

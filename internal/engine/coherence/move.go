@@ -13,7 +13,7 @@ import (
 // so it can outlive a cancelled request: its replicas cannot be freed, writers of its
 // bytes wait for it, and readers wait for it rather than copy again.
 //
-// Once started it is immutable, except for outdated and the copies' done.
+// Once started it is immutable, except for outdated, effective and the copies' done.
 type move struct {
 	st     *State
 	to     *Memory
@@ -28,6 +28,7 @@ type move struct {
 	sparse    bool // it concerns only the bytes that it copies, and not all of shape
 	writeBack bool
 	outdated  bool // another process has changed its bytes; guarded by st.mu
+	effective bool // its publishing has made valid all that was copied
 }
 
 // Place implements box.Item.
@@ -121,6 +122,7 @@ func (f *move) publishLocked() {
 	st := f.st
 	st.eachOnHostLocked(f, func(r region.Range) { st.shadow.accept(st.buf, region.Contiguous(r)) })
 	usable := !f.outdated && f.to.lost.Load() == nil
+	f.effective = usable && st.valid.LostBytes() == 0 // a copy does not mend bytes that were lost meanwhile
 	for i := range f.copies {
 		c := &f.copies[i]
 		if c.Done && usable {
