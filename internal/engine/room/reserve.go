@@ -114,8 +114,8 @@ func (r *Room) Reserve(ctx context.Context, d *Demand) (*Choice, error) {
 	for {
 		changes := r.BeginChange()
 		err := r.take(ctx, d)
-		r.EndChange(d.Asker, err == nil)
 		full, isFull := fault.As[*alloc.FullError](err)
+		r.EndChange(d.Asker, !isFull) // a Then that fails has had the room too
 		if !isFull {
 			r.share.Split()
 			return nil, err
