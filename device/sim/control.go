@@ -101,13 +101,12 @@ func (g *Gate) Resume() {
 	}
 }
 
-// hold waits at the first gate that matches op, until it is resumed or abort is
-// closed, and reports whether there was one. The caller holds mu, which is
-// released meanwhile.
-func hold(gates []*Gate, op Op, abort <-chan struct{}) bool {
+// hold returns the first gate that matches op, or nil, and counts the caller as held
+// there. The caller holds mu.
+func hold(gates []*Gate, op Op) *Gate {
 	i := slices.IndexFunc(gates, func(g *Gate) bool { return g.ops&op != 0 })
 	if i < 0 {
-		return false
+		return nil
 	}
 	g := gates[i]
 	g.held++
@@ -115,22 +114,18 @@ func hold(gates []*Gate, op Op, abort <-chan struct{}) bool {
 		g.touched = true
 		close(g.reached)
 	}
-	mu.Unlock()
-	select {
-	case <-g.resumed:
-	case <-abort:
-	}
-	mu.Lock()
-	g.held--
-	return true
+	return g
 }
 
 // enter begins a driver call, and returns with mu held.
 func (d *Device) enter(op Op) {
 	d.calls.Add(1)
 	mu.Lock()
-	for hold(d.blocks, op, nil) {
-		continue
+	for g := hold(d.blocks, op); g != nil; g = hold(d.blocks, op) {
+		mu.Unlock()
+		<-g.resumed
+		mu.Lock()
+		g.held--
 	}
 }
 

@@ -245,9 +245,17 @@ func (q *queue) start(c *command) error {
 				return err
 			}
 		}
-		if len(d.stalls) == 0 || !hold(d.stalls, c.op, d.alive.Done()) {
+		g := hold(d.stalls, c.op)
+		if g == nil {
 			return nil
 		}
+		mu.Unlock()
+		select {
+		case <-g.resumed:
+		case <-d.alive.Done():
+		}
+		mu.Lock()
+		g.held--
 	}
 }
 

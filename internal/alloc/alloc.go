@@ -44,9 +44,9 @@ func (p *Pool) Alloc(ctx context.Context, req *Request) (Block, error) {
 	if req.Size <= 0 {
 		return Block{}, fmt.Errorf("pool: block of %d B: %w", req.Size, device.ErrInvalid)
 	}
+	a := attempt{Request: *req}
 	p.mu.Lock()
 	if req.Size <= p.info.MaxAlloc && !p.shut() {
-		a := attempt{Request: *req}
 		p.prepare(&a)
 		if s := p.cached(&a); s != nil {
 			b := p.take(s, &a)
@@ -54,8 +54,27 @@ func (p *Pool) Alloc(ctx context.Context, req *Request) (Block, error) {
 			return b, nil
 		}
 	}
-	b, err := p.allocSlow(ctx, req)
+	// A fresh look follows each chore, since other goroutines may have taken or made room.
+	s, next, err := p.step(ctx, &a)
+	for s == nil && err == nil {
+		returned := p.returned
+		p.mu.Unlock()
+		err = p.do(ctx, next)
+		p.mu.Lock()
+		if next.open != nil {
+			s, next, err = p.grown(&a, next.open, err, p.returned != returned)
+		} else if err == nil {
+			s, next, err = p.step(ctx, &a)
+		}
+	}
+	var b Block
+	if s != nil {
+		b = p.take(s, &a)
+	}
 	p.mu.Unlock()
+	if _, full := err.(*FullError); err != nil && !full && err != errClosed { //nolint:errorlint // no step wraps these
+		err = fmt.Errorf("pool: allocating %d B on %s: %w", req.Size, p.info.Name, err)
+	}
 	return b, err
 }
 
@@ -111,69 +130,45 @@ func (p *Pool) cached(a *attempt) *slot {
 	return p.goodGap(a)
 }
 
-// allocSlow drops p.mu. Each step that does so is followed by a fresh look at
-// the pool, since other goroutines may have taken or made room.
-func (p *Pool) allocSlow(ctx context.Context, req *Request) (Block, error) {
-	if req.Size > p.info.MaxAlloc && !p.shut() {
-		return Block{}, p.full(req.Size, nil)
+// step returns a free slot for a, or else a chore that brings one closer.
+func (p *Pool) step(ctx context.Context, a *attempt) (*slot, chore, error) {
+	if p.shut() {
+		return nil, chore{}, errClosed
 	}
-	a := attempt{Request: *req}
-	p.prepare(&a)
-	for !p.shut() {
-		s, err := p.step(ctx, &a)
-		_, full := err.(*FullError) //nolint:errorlint // step never wraps one
-		switch {
-		case s != nil:
-			return p.take(s, &a), nil
-		case full:
-			return Block{}, err
-		case err != nil:
-			return Block{}, fmt.Errorf("pool: allocating %d B on %s: %w", req.Size, p.info.Name, err)
-		}
+	if a.Size > p.info.MaxAlloc || a.least > p.unused() {
+		return nil, chore{}, p.full(a.Size, nil)
 	}
-	return Block{}, errClosed
-}
-
-// step returns a free slot for a, or else brings one closer. It may drop p.mu.
-func (p *Pool) step(ctx context.Context, a *attempt) (*slot, error) {
 	if s := p.cached(a); s != nil {
-		return s, nil
+		return s, chore{}, nil
 	}
 	cost := p.WholeUnits(a.least)
-	if a.least > p.unused() {
-		return nil, p.full(a.Size, nil)
-	}
 	if a.want > a.size && p.fits(p.limit, 0) {
 		fresh := min(a.want, p.untaken()+p.idle)
 		if s := p.roomiestGap(); s != nil && p.Divides() && s.room() >= max(a.least, fresh) {
-			return s, nil
+			return s, chore{}, nil
 		}
 		if fresh > p.untaken() && fresh >= cost && !a.cleared {
 			a.cleared = true
-			_ = p.release(fresh - p.untaken())
-			return nil, nil
+			return nil, chore{release: p.retire(fresh - p.untaken())}, nil
 		}
 	}
 	if cost > p.untaken() && p.fits(p.limit, 0) {
 		// Giving a chunk back can wait for the whole device, so a poor gap is better.
 		if s := p.anyGap(a); s != nil {
-			return s, nil
+			return s, chore{}, nil
 		}
 	}
-	hopeless := cost > p.obtainable()
+	hopeless, first := cost > p.obtainable(), !a.polled
+	a.polled = true
 	switch {
 	case hopeless && !p.slotComing(a):
-		return nil, p.full(a.Size, nil)
-	case !a.polled:
-		a.polled = true
-		if p.poll(pollBatch); p.noCache {
-			_ = p.release(everything)
-		}
-		return nil, nil
+		return nil, chore{}, p.full(a.Size, nil)
+	case first && (p.pending.len > 0 || p.noCache && p.idle > 0):
+		return nil, chore{sweep: true}, nil
 	case cost > p.untaken():
-		return nil, p.makeRoom(ctx, cost-p.untaken())
+		return nil, p.makeRoom(ctx, cost-p.untaken()), nil
 	}
-	return p.grow(ctx, a)
+	return nil, p.grow(a), nil
 }
 
 // slotComing reports whether a slot for a may come free with no live block ending.
@@ -184,9 +179,8 @@ func (p *Pool) slotComing(a *attempt) bool {
 	return a.Placement != Alone && p.gaps.coming > 0
 }
 
-// grow takes a chunk from the driver for a request that fits the limit. It
-// returns nil and no error if the caller should look again. It drops p.mu.
-func (p *Pool) grow(ctx context.Context, a *attempt) (*slot, error) {
+// grow returns the next chore towards a new chunk, for a request that fits the limit.
+func (p *Pool) grow(a *attempt) chore {
 	c := p.layout(a)
 
 	// Under a loose budget, nothing else stops sizes that never recur from
@@ -194,40 +188,40 @@ func (p *Pool) grow(ctx context.Context, a *attempt) (*slot, error) {
 	most := max(p.peakInUse, p.inUse+a.size)
 	if excess := p.taken - p.freeing + c.cost - most - most; excess > 0 && p.idle > 0 && !a.shrunk {
 		a.shrunk = true
-		_ = p.release(excess)
-		return nil, nil
+		return chore{release: p.retire(excess)}
 	}
+	p.expect(c, 1)
+	p.taken += c.cost
+	p.opening += c.cost
+	return chore{open: c}
+}
 
-	returned := p.returned
-	refusal := p.open(c)
+// grown is the step that follows the driver's answer for c. eased says that the driver was
+// given memory back meanwhile.
+func (p *Pool) grown(a *attempt, c *chunk, refusal error, eased bool) (_ *slot, next chore, err error) {
+	p.opened(c, refusal == nil)
 	switch {
 	case refusal == nil && a.size > p.unused():
-		return nil, nil // others have used the budget up, in the gaps of other chunks
+		return nil, next, nil // others have used the budget up, in the gaps of other chunks
 	case refusal == nil:
-		return c.first, nil
+		return c.first, next, nil
 	case !errors.Is(refusal, device.ErrOutOfMemory):
-		return nil, refusal
+		return nil, next, refusal
 	}
 	if s := p.anyGap(a); s != nil && a.size <= p.unused() {
-		return s, nil
+		return s, next, nil
 	}
 	switch {
 	case a.conceded < someCache && p.idle > 0:
-		a.conceded = someCache
-		_ = p.release(c.cost)
+		a.conceded, next.release = someCache, p.retire(c.cost)
 	case a.conceded < cacheAndSpare && (p.idle > 0 || c.cost > p.WholeUnits(a.least)):
-		a.conceded = cacheAndSpare
-		_ = p.release(everything)
-	case a.conceded < pendingBlocks && (p.idle > 0 || p.pending.len > 0 || p.freeing > 0 || p.returned != returned):
-		a.conceded = pendingBlocks
-		if err := p.drain(ctx); err != nil {
-			return nil, err
-		}
-		_ = p.release(everything)
+		a.conceded, next.release = cacheAndSpare, p.retire(everything)
+	case a.conceded < pendingBlocks && (p.idle > 0 || p.pending.len > 0 || p.freeing > 0 || eased):
+		a.conceded, next.drain = pendingBlocks, true
 	default:
-		return nil, p.full(a.Size, refusal)
+		err = p.full(a.Size, refusal)
 	}
-	return nil, nil
+	return nil, next, err
 }
 
 // layout returns a new chunk for a, which has no memory yet. Room for later blocks

@@ -107,7 +107,12 @@ func (b Block) free(after []device.Event, force bool) error {
 		u.locks = 0
 		p.locked -= s.size
 	}
-	return p.endAndUnlock(s)
+	onFreed := p.end(s)
+	p.mu.Unlock()
+	if onFreed == nil && !p.noCache { // spares most blocks a call
+		return nil
+	}
+	return p.afterEnd(onFreed)
 }
 
 // Lock keeps the block past Free.
@@ -140,7 +145,9 @@ func (b Block) Unlock() error {
 	}
 	if u.locks--; u.locks == 0 {
 		if p.locked -= s.size; u.freed {
-			return p.endAndUnlock(s)
+			onFreed := p.end(s)
+			p.mu.Unlock()
+			return p.afterEnd(onFreed)
 		}
 	}
 	p.mu.Unlock()
@@ -162,28 +169,29 @@ func (b Block) enter() (*Pool, *slot) {
 	return p, s
 }
 
-// endAndUnlock ends the block in s, and returns with p.mu released.
-func (p *Pool) endAndUnlock(s *slot) error {
-	var u userState
-	if s.gen++; s.user != nil {
-		u = *s.user
-		s.user.ended, s.user.onFreed = true, nil
+// end ends the block in s. The caller must unlock, and give the result to afterEnd.
+func (p *Pool) end(s *slot) (onFreed func()) {
+	s.gen++
+	u := s.user
+	if u == nil {
+		p.vacate(s, nil)
+		return nil
 	}
-	if u.keeps == 0 {
+	if onFreed, u.onFreed, u.ended = u.onFreed, nil, true; u.keeps == 0 {
 		p.vacate(s, u.after)
 	}
-	p.mu.Unlock()
+	return onFreed
+}
 
-	if u.onFreed != nil {
-		u.onFreed()
+// afterEnd tells a block's user of its end. It takes p.mu if the pool does not cache.
+func (p *Pool) afterEnd(onFreed func()) error {
+	if onFreed != nil {
+		onFreed()
 	}
 	if !p.noCache {
 		return nil
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.poll(pollBatch)
-	return p.release(everything)
+	return p.sweep()
 }
 
 // Keep stops size bytes at offset in mem from being reused until stop is called,
@@ -207,7 +215,9 @@ func (p *Pool) Keep(mem device.Mem, offset, size int64) (stop func() error, ours
 	return func() error {
 		p.mu.Lock()
 		if s.user.keeps--; s.user.ended {
-			return p.endAndUnlock(s)
+			onFreed := p.end(s)
+			p.mu.Unlock()
+			return p.afterEnd(onFreed)
 		}
 		p.mu.Unlock()
 		return nil

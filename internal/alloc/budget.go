@@ -54,15 +54,14 @@ func (p *Pool) Reservable() int64 {
 	return left - max(p.inUse, p.occupied-p.unit+1)
 }
 
-// makeRoom takes one step towards giving the driver n bytes back. It drops p.mu.
-// Until the cache alone is enough it waits instead, because a pending block may
+// makeRoom returns the next chore towards giving the driver n bytes back.
+// Until the cache alone is enough that is a wait, because a pending block may
 // turn out to be just what the caller needs.
-func (p *Pool) makeRoom(ctx context.Context, n int64) error {
+func (p *Pool) makeRoom(ctx context.Context, n int64) chore {
 	if n <= p.idle {
-		_ = p.release(n)
-		return nil
+		return chore{release: p.retire(n)}
 	}
-	return p.wait(ctx)
+	return chore{wait: p.enlist(ctx)}
 }
 
 // Reserve is pool.Pool.Reserve. It returns a *FullError if n bytes do not fit.
@@ -86,7 +85,11 @@ func (p *Pool) Reserve(ctx context.Context, n int64) error {
 		if p.occupied > forChunks {
 			return p.full(n, nil)
 		}
-		if err := p.makeRoom(ctx, p.taken-forChunks); err != nil {
+		next := p.makeRoom(ctx, p.taken-forChunks)
+		p.mu.Unlock()
+		err := p.do(ctx, next)
+		p.mu.Lock()
+		if err != nil {
 			return fmt.Errorf("pool: reserving %d B on %s: %w", n, p.info.Name, err)
 		}
 	}
@@ -107,13 +110,11 @@ func (p *Pool) Unreserve(n int64) error {
 
 // Trim is pool.Pool.Trim.
 func (p *Pool) Trim(ctx context.Context) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	early := p.release(everything) // need not wait for any event
-	if err := p.drain(ctx); err != nil {
-		return errors.Join(early, fmt.Errorf("pool: trimming with %d pending blocks: %w", p.pending.len, err))
+	early := p.releaseIdle() // need not wait for any event
+	if left, err := p.drain(ctx); err != nil {
+		return errors.Join(early, fmt.Errorf("pool: trimming with %d pending blocks: %w", left, err))
 	}
-	return errors.Join(early, p.release(everything))
+	return errors.Join(early, p.releaseIdle())
 }
 
 // SetBudget is pool.Pool.SetBudget.
@@ -133,16 +134,21 @@ func (p *Pool) SetBudget(ctx context.Context, n int64) error {
 	}()
 
 	for !p.shut() {
+		var next chore
 		switch over := p.taken - p.WholeUnits(n-p.reserved); {
 		case p.fits(n, 0):
 			p.budget = n
 			return nil
 		case p.idle > 0 && over > 0:
-			_ = p.release(over)
+			next.release = p.retire(over)
 		default:
-			if err := p.wait(ctx); err != nil {
-				return fmt.Errorf("pool: lowering the budget to %d B with %d allocated: %w", n, p.allocated(), err)
-			}
+			next.wait = p.enlist(ctx)
+		}
+		p.mu.Unlock()
+		err := p.do(ctx, next)
+		p.mu.Lock()
+		if err != nil {
+			return fmt.Errorf("pool: lowering the budget to %d B with %d allocated: %w", n, p.allocated(), err)
 		}
 	}
 	return errClosed
@@ -193,7 +199,11 @@ func (p *Pool) Lower(ctx context.Context, n int64) error {
 			p.updateLimit()
 			return nil
 		}
-		if err := p.makeRoom(ctx, p.taken-forChunks); err != nil {
+		next := p.makeRoom(ctx, p.taken-forChunks)
+		p.mu.Unlock()
+		err := p.do(ctx, next)
+		p.mu.Lock()
+		if err != nil {
 			return fmt.Errorf("pool: lowering the budget to %d B: %w", n, err)
 		}
 	}

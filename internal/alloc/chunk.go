@@ -152,25 +152,14 @@ func (p *Pool) expect(c *chunk, n int) {
 	}
 }
 
-// open asks the driver for the memory of c, which must fit the limit, and makes c
-// an idle chunk. It drops p.mu.
-func (p *Pool) open(c *chunk) (err error) {
-	p.expect(c, 1)
-	p.taken += c.cost
-	p.opening += c.cost
-	p.mu.Unlock()
-
-	if c.mem, err = p.dev.Alloc(device.Allocation{Size: c.size}); err == nil {
-		c.carve()
-	}
-
-	p.mu.Lock()
+// opened follows the driver's answer for c. If c has memory, it becomes an idle chunk.
+func (p *Pool) opened(c *chunk, ok bool) {
 	p.opening -= c.cost
 	p.expect(c, -1)
 	p.notify()
-	if err != nil {
+	if !ok {
 		p.taken -= c.cost
-		return err
+		return
 	}
 	p.driverAllocs++
 	c.serial, p.byMem[c.mem] = p.driverAllocs, c
@@ -186,7 +175,6 @@ func (p *Pool) open(c *chunk) (err error) {
 	}
 	p.byAge.pushBack(&c.byAge)
 	p.idle += c.cost
-	return nil
 }
 
 // carve divides a new chunk into free slots.
@@ -204,10 +192,9 @@ func (c *chunk) carve() {
 	c.free = c.first
 }
 
-// release gives at least n bytes of idle chunks back to the driver, or all that
-// there are. It drops p.mu if there are any. A chunk that the driver fails to
-// free is gone too, so callers that only want room ignore the error.
-func (p *Pool) release(n int64) error {
+// retire takes at least n bytes of idle chunks out of use, or all that there are. The caller
+// must release them.
+func (p *Pool) retire(n int64) []*chunk {
 	victims := p.oldest(n)
 	for _, c := range victims {
 		if c.isArena() {
@@ -223,9 +210,13 @@ func (p *Pool) release(n int64) error {
 		p.idle -= c.cost
 		p.freeing += c.cost
 	}
-	var first error
+	return victims
+}
+
+// release gives retired chunks back to the driver. It takes p.mu. A chunk that the driver fails
+// to free is gone too, so callers that only want room ignore the error.
+func (p *Pool) release(victims []*chunk) (first error) {
 	for _, c := range victims {
-		p.mu.Unlock()
 		// A device that is lost or closed has no memory left to leak.
 		if err := p.dev.Free(c.mem); err != nil && first == nil && !errors.Is(err, device.ErrLost) && p.dev.Err() == nil {
 			first = fmt.Errorf("pool: freeing %d B on %s: %w", c.size, p.info.Name, err)
@@ -235,8 +226,17 @@ func (p *Pool) release(n int64) error {
 		p.taken -= c.cost
 		p.returned += c.cost
 		p.notify()
+		p.mu.Unlock()
 	}
 	return first
+}
+
+// releaseIdle gives every idle chunk back. It takes p.mu.
+func (p *Pool) releaseIdle() error {
+	p.mu.Lock()
+	victims := p.retire(everything)
+	p.mu.Unlock()
+	return p.release(victims)
 }
 
 // oldest picks the oldest idle chunks that add up to n bytes, less those that a

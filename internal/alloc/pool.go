@@ -12,6 +12,9 @@
 // Where the driver takes memory in units (device.Info.Granularity), a chunk costs
 // whole units, so blocks share arenas. Elsewhere they get slabs and lone chunks,
 // which are quicker to reuse.
+//
+// Pool.mu guards the accounts, chunks, slots and waiters. It is never held during a wait, a poll
+// or a call of the driver: a step that needs one returns a chore to the loop that took the lock.
 package alloc
 
 import (
@@ -37,16 +40,14 @@ type Pool struct {
 	unit    int64 // the driver's granularity, or one if alignment is as coarse
 	noCache bool
 
-	// mu guards the rest, and the pool's chunks, slots and classes. Unexported
-	// methods are called with it held, and say so if they drop it.
+	// mu guards the rest. Unexported methods are called with it held, unless they say that they take it.
 	mu sync.Mutex
 
 	budget   int64
 	targets  []int64 // of the SetBudget calls that are waiting
 	limit    int64   // the least of budget and targets
 	reserved int64
-	closing  int // Close calls under way
-	closed   bool
+	closing  int // Close calls that have not given up
 
 	// taken is the cost of all chunks. The four figures after it are parts of it;
 	// the rest is chunks kept only by pending events.
@@ -163,21 +164,25 @@ func (p *Pool) allocated() int64 { return min(p.taken-p.opening+p.reserved, p.bu
 // Close is pool.Pool.Close.
 func (p *Pool) Close(ctx context.Context) error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.closing++
-	defer func() { p.closing-- }()
 	p.notify()
-
 	for p.blocks > 0 || p.pending.len > 0 || p.opening > 0 || p.freeing > 0 {
-		if err := p.wait(ctx); err != nil {
+		w := p.enlist(ctx)
+		p.mu.Unlock()
+		err := p.wait(w)
+		p.mu.Lock()
+		if err != nil {
+			defer p.mu.Unlock()
+			p.closing--
 			return fmt.Errorf("pool: closing with %d live and %d pending blocks: %w", p.blocks, p.pending.len, err)
 		}
 	}
-	p.closed = true
-	return p.release(everything)
+	idle := p.retire(everything)
+	p.mu.Unlock()
+	return p.release(idle)
 }
 
 // everything is more bytes than any pool has.
 const everything = math.MaxInt64
 
-func (p *Pool) shut() bool { return p.closed || p.closing > 0 }
+func (p *Pool) shut() bool { return p.closing > 0 }

@@ -1,7 +1,9 @@
 package alloc
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"time"
 
 	"github.com/residency/residency/device"
@@ -16,6 +18,36 @@ const (
 	pollEvery = 4 * time.Millisecond
 )
 
+// A chore is what a step needs done without Pool.mu. At most one field is set.
+type chore struct {
+	open    *chunk   // to get memory for; Pool.grown must follow
+	release []*chunk // from retire
+	wait    *waiter  // from enlist
+	sweep   bool
+	drain   bool // and then release every idle chunk
+}
+
+// do does a chore for a caller that wants room. It takes p.mu.
+func (p *Pool) do(ctx context.Context, c chore) (err error) {
+	switch {
+	case c.open != nil:
+		if c.open.mem, err = p.dev.Alloc(device.Allocation{Size: c.open.size}); err == nil {
+			c.open.carve()
+		}
+	case c.wait != nil:
+		err = p.wait(c.wait)
+	case c.sweep:
+		_ = p.sweep()
+	case c.drain:
+		if _, err = p.drain(ctx); err == nil {
+			_ = p.releaseIdle()
+		}
+	default:
+		_ = p.release(c.release)
+	}
+	return err
+}
+
 // A pending is a freed block whose events have not been seen to end.
 type pending struct {
 	// Immutable.
@@ -29,8 +61,9 @@ type pending struct {
 
 // A waiter is a call that sleeps until the pool changes.
 type waiter struct {
-	wake context.CancelFunc
-	link link[waiter] // guarded by Pool.mu
+	ctx, woken context.Context // the call's, and one that wake ends too
+	wake       context.CancelFunc
+	link       link[waiter] // guarded by Pool.mu
 }
 
 // postpone keeps s from reuse until its events have ended.
@@ -45,8 +78,10 @@ func (p *Pool) postpone(s *slot, after []device.Event) {
 
 // poll looks at up to n pending blocks, in rotation, and caches those whose
 // events have ended. It returns how many it found, and one event that has not
-// ended, if any. It drops p.mu if a block is pending.
+// ended, if any. It takes p.mu.
 func (p *Pool) poll(n int) (ended int, running device.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.pending.len == 0 {
 		return 0, nil
 	}
@@ -83,6 +118,14 @@ func (p *Pool) poll(n int) (ended int, running device.Event) {
 	return len(done), running
 }
 
+// sweep polls in passing, and leaves no idle chunk in a pool that does not cache. It takes p.mu.
+func (p *Pool) sweep() error {
+	if p.poll(pollBatch); p.noCache {
+		return p.releaseIdle()
+	}
+	return nil
+}
+
 func firstRunning(events []device.Event) device.Event {
 	for _, e := range events {
 		if done, _ := e.Poll(); !done {
@@ -99,47 +142,50 @@ func (p *Pool) notify() {
 	}
 }
 
-// wait returns when the pool may have changed, or with the error of ctx. It
-// drops p.mu.
-func (p *Pool) wait(ctx context.Context) error {
-	if ctx == nil {
-		ctx = context.Background()
-	}
-	// Enlist before poll drops the lock, or a change could go unseen.
-	woken, wake := context.WithCancel(ctx)
-	defer wake()
-	w := &waiter{wake: wake}
+// enlist returns a waiter that sees every change from now on. The caller must give it to wait.
+func (p *Pool) enlist(ctx context.Context) *waiter {
+	w := &waiter{ctx: cmp.Or(ctx, context.Background())}
+	w.woken, w.wake = context.WithCancel(w.ctx)
 	w.link.item = w
 	p.waiters.pushBack(&w.link)
-	defer p.waiters.remove(&w.link)
+	return w
+}
 
-	ended, running := p.poll(p.pending.len)
-	if ended > 0 {
+// wait returns when the pool may have changed, or with the error of w's context. It takes p.mu.
+func (p *Pool) wait(w *waiter) error {
+	defer func() {
+		w.wake()
+		p.mu.Lock()
+		p.waiters.remove(&w.link)
+		p.mu.Unlock()
+	}()
+	switch ended, running := p.poll(math.MaxInt); {
+	case ended > 0:
 		return nil
+	case running == nil:
+		<-w.woken.Done()
+	default:
+		brief, cancel := context.WithTimeout(w.woken, pollEvery)
+		defer cancel()
+		_ = running.Wait(brief) // the next poll sees how it went
 	}
-	p.mu.Unlock()
-	defer p.mu.Lock()
-	if running == nil {
-		<-woken.Done()
-		return ctx.Err()
-	}
-	brief, cancel := context.WithTimeout(woken, pollEvery)
-	defer cancel()
-	_ = running.Wait(brief) // the next poll sees how it went
-	return ctx.Err()
+	return w.ctx.Err()
 }
 
 // drain waits for the blocks that are now pending, and for as many bytes as the
 // driver is now freeing. Later ones are left out so that a busy pool cannot
-// keep it waiting. It drops p.mu.
-func (p *Pool) drain(ctx context.Context) error {
+// keep it waiting. It takes p.mu, and returns how many blocks are pending.
+func (p *Pool) drain(ctx context.Context) (left int, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	ticket, returned := p.tickets, p.returned+p.freeing
-	for p.returned < returned || p.pendingSince(ticket) {
-		if err := p.wait(ctx); err != nil {
-			return err
-		}
+	for err == nil && (p.returned < returned || p.pendingSince(ticket)) {
+		w := p.enlist(ctx)
+		p.mu.Unlock()
+		err = p.wait(w)
+		p.mu.Lock()
 	}
-	return nil
+	return p.pending.len, err
 }
 
 // pendingSince reports whether a block with that ticket or an earlier one is

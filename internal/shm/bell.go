@@ -84,10 +84,17 @@ func (s *Segment) Await(ctx context.Context, look func() Verdict) error {
 		case s.rings.Load() != seen:
 		case s.asleep:
 			err = s.changed.Wait(ctx, &s.mu)
-		case verdict == Sleep:
-			err, patrol = s.sleep(ctx, seen, 0), minPatrol/2
 		default:
-			err = s.sleep(ctx, seen, patrol)
+			limit := patrol
+			if verdict == Sleep {
+				limit, patrol = 0, minPatrol/2
+			}
+			s.asleep = true
+			s.mu.Unlock()
+			err = s.sleep(ctx, seen, limit)
+			s.mu.Lock()
+			s.asleep = false
+			s.changed.Fire()
 		}
 		if err != nil {
 			return err
@@ -96,10 +103,8 @@ func (s *Segment) Await(ctx context.Context, look func() Verdict) error {
 	return ErrClosed
 }
 
-// sleep unlocks mu while it is in the kernel.
+// sleep waits in the kernel for a ring after seen, for at most limit unless that is zero.
 func (s *Segment) sleep(ctx context.Context, seen uint32, limit time.Duration) error {
-	s.asleep = true
-	s.mu.Unlock()
 	rung := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		s.Ring()
@@ -109,9 +114,6 @@ func (s *Segment) sleep(ctx context.Context, seen uint32, limit time.Duration) e
 	if !stop() {
 		<-rung // the mapping has to outlast it
 	}
-	s.mu.Lock()
-	s.asleep = false
-	s.changed.Fire()
 	return err
 }
 

@@ -7,7 +7,8 @@
 // No call waits for another process without a context, since that process may be
 // stopped. So there is no mutex in shared memory. The only locks are
 // open-file-description locks on the file's first bytes, which the kernel drops at
-// death, and they are only ever tried.
+// death, and they are only ever tried. Within a process, bell.mu guards a handle's
+// waiters, and roster.reaping lets one of its users at a time clean up after the dead.
 package shm
 
 import "errors"

@@ -79,9 +79,9 @@ func (l *line[T]) next() *waiter[T] {
 // It is many times what a piece takes on a slow link.
 const patience = 100 * time.Millisecond
 
-// wait unlocks mu until w is handed a value, and locks it again. It gives up when cancel
-// is closed. If check is set it is called under mu each time that patience runs out, and
-// reports whether to give up.
+// wait returns what w is handed, or gives up when cancel is closed. It takes mu, the lock of l's
+// owner, so the caller must have unlocked it. If check is set it is called under mu each time
+// that patience runs out, and reports whether to give up.
 func (l *line[T]) wait(w *waiter[T], mu *sync.Mutex, cancel <-chan struct{}, check func() bool) (v T, ok bool) {
 	var ticks <-chan time.Time
 	if check != nil && len(w.handed) == 0 {
@@ -90,17 +90,19 @@ func (l *line[T]) wait(w *waiter[T], mu *sync.Mutex, cancel <-chan struct{}, che
 		ticks = ticker.C
 	}
 	for giveUp := false; !ok && !giveUp; {
-		mu.Unlock()
 		select {
 		case v = <-w.handed:
 			ok = true
 		case <-cancel:
 			giveUp = true
 		case <-ticks:
+			mu.Lock()
+			giveUp = check()
+			mu.Unlock()
 		}
-		mu.Lock()
-		giveUp = giveUp || !ok && check()
 	}
+	mu.Lock()
+	defer mu.Unlock()
 	if !ok {
 		if i := slices.Index(l.waiters, w); i >= 0 {
 			l.waiters = slices.Delete(l.waiters, i, i+1)

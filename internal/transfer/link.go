@@ -6,7 +6,8 @@
 // several goroutines, each of which gets a queue of its own. Each direction admits only a
 // few bulk calls at a time (window.go). Whoever waits for that, for a queue or for a stage
 // is served by turn (line.go), and a long call gives way between its pieces. A goroutine
-// waits in that order, window first, and holds no queue or stage while it does.
+// waits in that order, window first, and holds no queue or stage while it does. Each window, and
+// each lender of queues or stages, has a lock that guards its counts, what is idle and its line.
 //
 // A part of an upload or download takes one of two routes (route.go). It goes straight
 // to the driver (direct.go), or it is packed in a stage: a host buffer with a queue. Packing turns

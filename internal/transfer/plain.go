@@ -30,7 +30,7 @@ type plainPool struct {
 // get borrows a stage, without a queue, from a bounded pool. It returns errNoStage if cancel
 // is closed first, or if the wait is long and c can do without.
 func (p *plainPool) get(c call, cancel <-chan struct{}) (s *stage, err error) {
-	ok := true
+	var w *waiter[*stage]
 	p.mu.Lock()
 	switch n := len(p.idle); {
 	case n > 0:
@@ -38,11 +38,14 @@ func (p *plainPool) get(c call, cancel <-chan struct{}) (s *stage, err error) {
 	case p.count < p.most:
 		p.count++
 	default:
-		s, ok = p.line.wait(p.line.join(c.rank), &p.mu, cancel, func() bool { return !c.files })
+		w = p.line.join(c.rank)
 	}
 	p.mu.Unlock()
-	if !ok {
-		return nil, errNoStage
+	if w != nil {
+		var ok bool
+		if s, ok = p.line.wait(w, &p.mu, cancel, func() bool { return !c.files }); !ok {
+			return nil, errNoStage
+		}
 	}
 	if s == nil {
 		if s, err = p.make(); err != nil {

@@ -27,7 +27,7 @@ func (qs *queues) init(dev device.Device, label string) { qs.dev, qs.label = dev
 
 // get borrows a queue. It fails if cancel is closed while it waits.
 func (qs *queues) get(r rank, cancel <-chan struct{}) (q device.Queue, err error) {
-	ok := true
+	var w *waiter[device.Queue]
 	qs.mu.Lock()
 	switch n := len(qs.idle); {
 	case n > 0:
@@ -35,11 +35,14 @@ func (qs *queues) get(r rank, cancel <-chan struct{}) (q device.Queue, err error
 	case qs.count < maxQueues:
 		qs.count++
 	default:
-		q, ok = qs.line.wait(qs.line.join(r), &qs.mu, cancel, nil)
+		w = qs.line.join(r)
 	}
 	qs.mu.Unlock()
-	if !ok {
-		return nil, context.Canceled
+	if w != nil {
+		var ok bool
+		if q, ok = qs.line.wait(w, &qs.mu, cancel, nil); !ok {
+			return nil, context.Canceled
+		}
 	}
 	if q == nil {
 		if q, err = qs.dev.NewQueue(device.QueueConfig{Label: qs.label}); err != nil {

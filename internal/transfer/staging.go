@@ -106,21 +106,25 @@ func (st *staging) get(c call, cancel <-chan struct{}) *stage {
 	if limit == 0 {
 		return nil
 	}
+	var s *stage
 	st.mu.Lock()
-	defer st.mu.Unlock()
 	if st.freeing == 0 && len(st.idle) == 0 && st.count < limit && time.Since(st.refused) > retryAfter {
-		if s := st.growLocked(); s != nil {
-			return st.lendLocked(s, c.direction)
-		}
+		st.count++
+		st.mu.Unlock()
+		s = st.grow()
+		st.mu.Lock()
 	}
-	if st.freeing > 0 || st.count == 0 {
-		return nil
+	if s == nil && st.freeing == 0 {
+		s = st.takeIdleLocked()
 	}
-	if s := st.takeIdleLocked(); s != nil {
+	if s != nil || st.freeing > 0 || st.count == 0 {
+		defer st.mu.Unlock()
 		return st.lendLocked(s, c.direction)
 	}
 	b := st.borrowers(c.direction)
-	s, _ := b.line.wait(b.line.join(c.rank), &st.mu, cancel, func() bool { return b.held == 0 })
+	w := b.line.join(c.rank)
+	st.mu.Unlock()
+	s, _ = b.line.wait(w, &st.mu, cancel, func() bool { return b.held == 0 })
 	return s
 }
 
@@ -141,16 +145,14 @@ func (st *staging) dismissLocked() {
 	}
 }
 
-// growLocked makes a stage, or returns nil. It unlocks st.mu meanwhile.
-func (st *staging) growLocked() *stage {
-	assertLocked(&st.mu)
-	st.count++
-	st.mu.Unlock()
+// grow makes a stage that the caller has counted, or takes it off the count and returns nil.
+func (st *staging) grow() *stage {
 	s, err := st.make()
 	if err != nil {
 		st.config.Log.Warn("staging is unavailable; copies go on without it", "device", st.dev.Info().Name, "error", err)
 	}
 	st.mu.Lock()
+	defer st.mu.Unlock()
 	if err != nil {
 		st.refused = time.Now()
 	}
@@ -280,7 +282,10 @@ func (l *Link) Warm(bytes int64) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	for st.count < n && st.freeing == 0 {
-		made := st.growLocked()
+		st.count++
+		st.mu.Unlock()
+		made := st.grow()
+		st.mu.Lock()
 		if made == nil {
 			return
 		}

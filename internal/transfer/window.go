@@ -38,13 +38,14 @@ func (w *window) enter(r rank, cost int64, n int) pass {
 		return pass{}
 	}
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	if w.used < windowSize { // so nobody waits
+		defer w.mu.Unlock()
 		w.used, w.progress = w.used+cost*int64(n), time.Now()
 		return pass{cost, w.epoch}
 	}
 	waiter := w.line.join(r)
 	waiter.cost = cost * int64(n)
+	w.mu.Unlock()
 	epoch, _ := w.line.wait(waiter, &w.mu, nil, w.checkLocked)
 	return pass{cost, epoch}
 }
@@ -106,15 +107,16 @@ func (w *window) yield(p pass, r rank, cancel <-chan struct{}) pass {
 		return p
 	}
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	if !w.line.ahead(r, true) {
 		w.progress = time.Now()
+		w.mu.Unlock()
 		return p
 	}
 	// Joining first keeps later waiters from slipping in.
 	waiter := w.line.join(r)
 	waiter.cost = p.cost
 	w.leaveLocked(p, 1)
+	w.mu.Unlock()
 	if epoch, ok := w.line.wait(waiter, &w.mu, cancel, w.checkLocked); ok {
 		return pass{p.cost, epoch}
 	}

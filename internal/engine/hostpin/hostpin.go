@@ -1,5 +1,8 @@
 // Package hostpin pins the chunks of the host's pool that cross a link again and again, so that
 // their copies need no staging and none of the host's cores.
+//
+// Host.mu guards what is known of the chunks. It is never held during a call of a driver: a
+// chunk is marked busy instead.
 package hostpin
 
 import (
@@ -81,8 +84,15 @@ func (l *Link) Begin(copies []Copy, mayPin bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i := 0; mayPin && i < len(copies); i++ {
-		if c := &copies[i]; c.counts() {
-			l.pinIfDueLocked(c.Chunk)
+		if c := &copies[i]; c.counts() && l.dueLocked(c.Chunk) {
+			ch := h.chunks[c.Chunk]
+			u := ch.uses[l]
+			ch.busy = true
+			h.mu.Unlock()
+			u = l.pin(c.Chunk, u)
+			h.mu.Lock()
+			ch.uses[l] = u
+			h.doneLocked(ch)
 		}
 	}
 	// All at once, so that a call that waits keeps no chunk from changing.
@@ -124,26 +134,22 @@ func (h *Host) chunkLocked(mem device.Mem) *chunk {
 	return h.chunks[mem]
 }
 
-// pinIfDueLocked waits for no copy: a chunk that has one is pinned another time. It unlocks
-// the host meanwhile.
-func (l *Link) pinIfDueLocked(mem device.Mem) {
-	h, ch := l.host, l.host.chunkLocked(mem)
+// dueLocked reports whether to pin mem now. A chunk with a copy under way is pinned another time.
+func (l *Link) dueLocked(mem device.Mem) bool {
+	ch := l.host.chunkLocked(mem)
 	u := ch.uses[l]
-	if u.pin != nil || u.crossed>>u.refused < crossings*mem.Size() || ch.busy || ch.copies > 0 {
-		return
-	}
-	ch.busy = true
-	h.mu.Unlock()
+	return u.pin == nil && u.crossed>>u.refused >= crossings*mem.Size() && !ch.busy && ch.copies == 0
+}
+
+// pin asks the driver to pin mem, and returns what becomes of u.
+func (l *Link) pin(mem device.Mem, u use) use {
 	pin, err := l.dev.Pin(device.Pin{Host: hostmem.Bytes(mem)})
 	if err != nil {
-		h.log.Warn("pinning the host's cache failed; copies go on without it", "device", l.dev.Info().Name, "error", err)
-		u = use{refused: u.refused + 1}
-	} else {
-		u.pin = pin
+		l.host.log.Warn("pinning the host's cache failed; copies go on without it", "device", l.dev.Info().Name, "error", err)
+		return use{refused: u.refused + 1}
 	}
-	h.mu.Lock()
-	ch.uses[l] = u
-	h.doneLocked(ch)
+	u.pin = pin
+	return u
 }
 
 func (h *Host) doneLocked(ch *chunk) {
@@ -151,54 +157,24 @@ func (h *Host) doneLocked(ch *chunk) {
 	h.changed.Fire()
 }
 
-// claimLocked makes ch busy, and waits for its copies. It unlocks h.mu meanwhile.
-func (h *Host) claimLocked(ctx context.Context, ch *chunk) error {
-	for ch.busy {
-		if err := h.changed.Wait(ctx, &h.mu); err != nil {
-			return err
-		}
-	}
-	for ch.busy = true; ch.copies > 0; {
-		if err := h.changed.Wait(ctx, &h.mu); err != nil {
-			h.doneLocked(ch)
-			return err
-		}
-	}
-	return nil
-}
-
-// forgetLocked undoes what l has done with ch, which the caller has claimed. It unlocks the
-// host meanwhile.
-func (l *Link) forgetLocked(ch *chunk) {
-	h, pin := l.host, ch.uses[l].pin
-	if delete(ch.uses, l); pin == nil {
-		return
-	}
-	h.mu.Unlock()
-	err := pin.Unpin()
-	if err != nil {
-		h.log.Warn("unpinning the host's cache failed", "device", l.dev.Info().Name, "error", err)
-	}
-	h.mu.Lock()
-	ch.stuck = ch.stuck || err != nil
-}
-
 // Unpin ends l's pins. Nobody may call l.Begin with mayPin meanwhile. It waits for other
 // devices' copies too, since a driver may have let them share a pin.
 func (l *Link) Unpin(ctx context.Context) error {
 	h := l.host
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, ch := range slices.Collect(maps.Values(h.chunks)) {
+	var pinned []device.Mem
+	for mem, ch := range h.chunks {
 		if ch.uses[l].pin == nil {
 			delete(ch.uses, l)
-			continue
+		} else {
+			pinned = append(pinned, mem)
 		}
-		if err := h.claimLocked(ctx, ch); err != nil {
+	}
+	h.mu.Unlock()
+	for _, mem := range pinned {
+		if _, err := h.forget(ctx, mem, l); err != nil {
 			return err
 		}
-		l.forgetLocked(ch)
-		h.doneLocked(ch)
 	}
 	return nil
 }
@@ -229,7 +205,7 @@ func (h *Host) Free(mem device.Mem) error {
 	h.mu.Lock()
 	h.places.Delete(hostmem.Addresses(hostmem.Bytes(mem)))
 	h.mu.Unlock()
-	if h.unpin(mem) {
+	if stuck, _ := h.forget(context.Background(), mem, nil); !stuck { // only a context fails it
 		return h.Device.Free(mem)
 	}
 	// The driver may still take these addresses for pinned, so nothing else may get them.
@@ -237,19 +213,43 @@ func (h *Host) Free(mem device.Mem) error {
 	return nil
 }
 
-// unpin forgets a chunk, and reports whether no driver has it pinned any more.
-func (h *Host) unpin(mem device.Mem) bool {
+// forget waits for a chunk's copies, and undoes what one link has done with it. With no link it
+// forgets the chunk altogether. It reports whether a driver has ever refused to unpin it.
+func (h *Host) forget(ctx context.Context, mem device.Mem, only *Link) (stuck bool, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	ch := h.chunks[mem]
-	if ch == nil {
-		return true
+	if ch == nil || only != nil && ch.uses[only].pin == nil {
+		return false, nil
 	}
-	_ = h.claimLocked(context.Background(), ch) // only a context fails it
-	for _, l := range slices.Collect(maps.Keys(ch.uses)) {
-		l.forgetLocked(ch)
+	for ch.busy {
+		if err := h.changed.Wait(ctx, &h.mu); err != nil {
+			return false, err
+		}
 	}
-	delete(h.chunks, mem)
-	h.doneLocked(ch)
-	return !ch.stuck
+	defer h.doneLocked(ch)
+	for ch.busy = true; ch.copies > 0; {
+		if err := h.changed.Wait(ctx, &h.mu); err != nil {
+			return false, err
+		}
+	}
+	links := []*Link{only}
+	if only == nil {
+		links = slices.Collect(maps.Keys(ch.uses))
+		defer delete(h.chunks, mem)
+	}
+	for _, l := range links {
+		pin := ch.uses[l].pin
+		if delete(ch.uses, l); pin == nil {
+			continue
+		}
+		h.mu.Unlock()
+		err := pin.Unpin()
+		if err != nil {
+			h.log.Warn("unpinning the host's cache failed", "device", l.dev.Info().Name, "error", err)
+		}
+		h.mu.Lock()
+		ch.stuck = ch.stuck || err != nil
+	}
+	return ch.stuck, nil
 }
