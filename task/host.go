@@ -23,7 +23,7 @@ func (n *node) overwritesOnHost() bool {
 
 // checkStrides returns the error that a Stride of n would give when it runs, if that is on the
 // host. There it would be too late, as overwritesOnHost explains.
-func (n *node) checkStrides(t *tracker.Tracker) error {
+func (n *node) checkStrides() error {
 	for i := 0; n.way() == byFunction && i < len(n.args); i++ {
 		a := &n.args[i]
 		if a.kind == strideArg && !n.operands[n.operandOf(a.n)].shape.Empty() && int(a.dim) >= engine.Access(n.args[a.n].access).Dimensions() {

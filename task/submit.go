@@ -59,7 +59,7 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 	if len(n.placements) == 0 {
 		return nil, n.noPlacement(unsuitable)
 	}
-	if err := n.checkStrides(rt.tracker); err != nil {
+	if err := n.checkStrides(); err != nil {
 		return nil, err
 	}
 	h := &Handle{node: n}

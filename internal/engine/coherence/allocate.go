@@ -30,7 +30,7 @@ type allocation struct {
 	extended  []extension            // likewise for those that grew
 }
 
-func (a *allocation) reset() {
+func (a *allocation) resetAllocation() {
 	a.sources, a.extended = nil, nil
 	if a.block == nil { // it has made no demand
 		return

@@ -32,7 +32,8 @@ const (
 func (st *State) noteIfCoveredLocked(r, by *Replica) {
 	if r.covered == 0 && r.holds == nil && r.shape.Size() < by.shape.Size() && by.shape.Covers(r.shape) {
 		r.covered = maxDrops
-		st.rareLocked().covered = append(st.covered, r)
+		rare := st.rareLocked()
+		rare.covered = append(rare.covered, r)
 		st.dropsDue += 2
 	}
 }

@@ -80,7 +80,8 @@ func (q *Request) Inherit(victim *Replica) (p *Promise) {
 	q.installLocked(g, m.Room.GiveUp(victim, true).Pass(size, heir))
 	heir.promised = true
 	heir.moves++
-	heir.st.rareLocked().promises = append(heir.st.promises, p)
+	rare := heir.st.rareLocked()
+	rare.promises = append(rare.promises, p)
 	return p
 }
 

@@ -141,7 +141,7 @@ func (q *Request) Reset() bool {
 	q.Purpose, q.Try, q.Evicted, q.merged = 0, false, false, false
 	q.Parts, q.groups, q.states = recycle.Emptied(q.Parts), recycle.Emptied(q.groups), recycle.Emptied(q.states)
 	q.partStore, q.groupStore = recycle.Emptied(q.partStore), recycle.Emptied(q.groupStore)
-	q.allocation.reset()
+	q.resetAllocation()
 	return true
 }
 

@@ -20,7 +20,7 @@ type table struct {
 var tombstone = new(Grant)
 
 func (k grantKey) hash() uint64 {
-	return mix(mix(uint64(k.mem.Serial<<serialShift|uint64(k.layout))<<32, uint64(k.at.lo)), uint64(k.at.hi))
+	return mix(mix((k.mem.Serial<<serialShift|uint64(k.layout))<<32, uint64(k.at.lo)), uint64(k.at.hi))
 }
 
 func (t *table) find(k grantKey, v *view) *Grant {
