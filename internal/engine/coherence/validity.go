@@ -11,7 +11,7 @@ import (
 
 // Validity changes only in these places:
 //
-//	move.publish            a copy has succeeded
+//	Moves.Publish           a copy has succeeded
 //	applyLocked             a write lease has ended, and so have its events
 //	withdrawLocked          a replica is evicted, or its device is lost
 //	Eviction.slideLocked    a replica slides past some bytes
