@@ -20,6 +20,7 @@ func (rt *Runtime) advanceLocked(n *node, at instant, self *worker) {
 		}
 		for _, e := range n.successors {
 			e.to.predecessors--
+			e.to.follows[e.index] = nil
 			if n.open {
 				e.to.dropBehindLocked(n)
 			}
@@ -36,7 +37,7 @@ func (rt *Runtime) advanceLocked(n *node, at instant, self *worker) {
 // stepLocked looks at n after a change to it or to its predecessors. It reports, once,
 // that n is to leave the graph.
 func (rt *Runtime) stepLocked(n *node, at instant, self *worker) (leaves bool) {
-	if n.phase == waiting && n.err == nil && n.kind != joinKind && n.allLaunched() {
+	if n.phase == waiting && n.err == nil && n.kind != joinKind && !n.undecided && n.allLaunched() {
 		rt.placeLateLocked(n, at) // a faulty policy fails n
 		n.setPhaseLocked(due, at)
 	}
@@ -50,7 +51,7 @@ func (rt *Runtime) stepLocked(n *node, at instant, self *worker) (leaves bool) {
 			n.setPhaseLocked(leaving, at)
 			return true
 		}
-		if n.kind == joinKind && n.err == nil && !n.open && n.allLaunched() {
+		if n.kind == joinKind && n.err == nil && n.mayOpenAsJoin() {
 			n.describeJoinLocked()
 			rt.openLocked(n, at, self)
 		}
@@ -81,6 +82,11 @@ var (
 // landLocked gives n, which a runner or a queue has had, back to the graph with its result.
 func (rt *Runtime) landLocked(n *node, result error, at instant, self *worker) {
 	n.heldUp = notHeldUp
+	if result == nil {
+		n.worker.health = health{}
+	} else if result != errAgain && result != errNoRoom && !n.ran && n.refuseLocked(refusedForGood, result) { //nolint:errorlint // they are never wrapped
+		result = errAgain
+	}
 	if result != errAgain && result != errNoRoom { //nolint:errorlint // they are never wrapped
 		n.result = result
 		n.setPhaseLocked(landed, at)
@@ -93,7 +99,7 @@ func (rt *Runtime) landLocked(n *node, result error, at instant, self *worker) {
 	if errors.Is(result, errAgain) {
 		n.alone, n.mobility = true, pinned
 	} else {
-		n.worker.window.full = n.worker.window.flights > 0
+		n.worker.window.full, n.worker.window.fullAt = n.worker.window.flights > 0, n.priority
 	}
 	if n.err != nil {
 		n.endFailedLocked(at)
@@ -107,6 +113,8 @@ func (rt *Runtime) landLocked(n *node, result error, at instant, self *worker) {
 func (rt *Runtime) removeLocked(n *node, at instant) {
 	if n.kind != joinKind {
 		rt.endTaskLocked(n, at)
+	} else if n.barrierOf != nil {
+		n.barrierOf.dropOldestLocked()
 	}
 	for i := range n.operands {
 		rt.byteSets.Remove(&n.operands[i].use)
@@ -116,9 +124,9 @@ func (rt *Runtime) removeLocked(n *node, at instant) {
 
 func (rt *Runtime) endTaskLocked(n *node, at instant) {
 	n.leaveUpcomingLocked(true)
-	n.stopRetainingLocked()
+	n.unmarkLocked(false)
 	n.countOnWorkerLocked(-1)
-	rt.tasks--
+	rt.tasks, rt.ended = rt.tasks-1, rt.ended+1
 	rt.unlistLocked(n)
 	if n.partner != nil {
 		n.leavePartnerLocked(at)
@@ -135,14 +143,5 @@ func (rt *Runtime) endTaskLocked(n *node, at instant) {
 		}
 	}
 	rt.wakeSubmittersLocked()
-}
-
-// stopRetainingLocked lets eviction purge the purgeable bytes that n reads.
-func (n *node) stopRetainingLocked() {
-	for i := range n.operands {
-		if op := &n.operands[i]; op.stopRetaining != nil {
-			op.stopRetaining()
-			op.stopRetaining = nil
-		}
-	}
+	rt.priorities.earnStepsLocked()
 }

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/residency/residency/internal/engine"
@@ -14,11 +15,21 @@ import (
 // This file has the tasks that need no code of the user's.
 
 // Copy returns a task that copies the bytes of src, a Read, to dst, a Write. Both are
-// plain ranges of the same number of bytes, and they do not overlap. The copy is made on
-// a device, or on the host if no device has any of src or room for both. Set After, On,
-// Kinds and Priority as for any task.
+// plain ranges of the same number of bytes, and they do not overlap. It runs on the device, or the
+// host, where it moves the fewest bytes, given where the next task or acquire reads dst. Set After,
+// On, Kinds and Priority as for any task.
 func Copy(dst, src tracker.Access) Task {
 	return Task{Args: []Arg{{kind: dataArg, access: dst.Unaligned(), builtIn: copyKind}, Data(src.Unaligned())}}
+}
+
+// Fill returns a task that sets the elements of b from lo up to hi to value. It is placed as a Copy
+// is, and moves nothing.
+func Fill[T any](b *tracker.Buffer[T], lo, hi int, value T) Task {
+	dst := Arg{kind: dataArg, access: b.Write(lo, hi).Unaligned(), builtIn: fillKind}
+	if passable(reflect.TypeFor[T]()) { // or else there is no such buffer
+		dst.host = bytesOf([]T{value})
+	}
+	return Task{Args: []Arg{dst}}
 }
 
 // Discard returns a task that gives up the bytes of a, a Write, as tracker.Buffer.Discard
@@ -49,12 +60,12 @@ func (rt *Runtime) Unregister(ctx context.Context, buf tracker.Ref) (*Handle, er
 	})
 }
 
-// adoptBuiltIn checks a task from Copy or Discard, and makes n do its work.
+// adoptBuiltIn checks a task from Copy, Fill or Discard, and makes n do its work.
 func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 	kind := t.Args[0].builtIn
-	intact := kind == copyKind && len(t.Args) == 2 || kind == discardKind && len(t.Args) == 1
+	intact := kind == copyKind && len(t.Args) == 2 || kind != copyKind && len(t.Args) == 1
 	if !intact || n.kind != fetchKind || n.has(lastArg) {
-		return errorf(ErrInvalid, "the kernel or the arguments of a Copy or Discard were changed")
+		return errorf(ErrInvalid, "the kernel or the arguments of a Copy, Fill or Discard were changed")
 	}
 	n.kind = kind
 	var ds [2]tracker.Description
@@ -68,6 +79,14 @@ func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 	switch dst, src := &ds[0], &ds[1]; {
 	case !dst.Writes || src.Writes:
 		return errorf(ErrInvalid, "a Copy or Discard takes a Write, and a Copy then a Read")
+	case kind == fillKind:
+		value := t.Args[0].host
+		n.function = func(c *device.Call) error {
+			for done := copy(c.Args[0], value); done < len(c.Args[0]); {
+				done += copy(c.Args[0][done:], c.Args[0][:done])
+			}
+			return nil
+		}
 	case kind == discardKind:
 		access := t.Args[0].access
 		n.call = func(ctx context.Context) error { return engine.DiscardNow(ctx, engine.Access(access)) }
@@ -77,39 +96,13 @@ func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 		return errorf(tracker.ErrRange, "a copy of bytes %v to bytes %v", src.Bytes, dst.Bytes)
 	case dst.Buffer == src.Buffer && dst.Bytes.Overlaps(src.Bytes):
 		return errorf(tracker.ErrOverlap, "a copy of bytes %v to bytes %v of the same buffer", src.Bytes, dst.Bytes)
+	default:
+		n.function = func(c *device.Call) error {
+			copy(c.Args[0], c.Args[1])
+			return nil
+		}
 	}
 	return nil
-}
-
-// chooseSideOfCopyLocked leaves a Copy either its placements on devices, or that on the host.
-func (rt *Runtime) chooseSideOfCopyLocked(n *node) {
-	last := len(n.placements) - 1
-	if n.placements[last].worker.device != nil {
-		return
-	}
-	const src = 1
-	onDevice := func(o placement) bool { return n.resident[o.resident+src] > 0 }
-	producer := rt.producerLocked(&n.operands[src])
-	if last > 0 && (producer != nil && producer.worker.device != nil || producer == nil && slices.ContainsFunc(n.placements[:last], onDevice)) {
-		n.placements = n.placements[:last]
-		return
-	}
-	n.placements = slices.Delete(n.placements, 0, last)
-	n.kind, n.function = hostCopyKind, func(c *device.Call) error {
-		copy(c.Args[0], c.Args[src])
-		return nil
-	}
-}
-
-func enqueueCopy(q device.Queue, leases tracker.Leases, after []device.Event) (device.Event, error) {
-	dst, src := leases[0], leases[1]
-	if dst.Size() == 0 {
-		return q.Mark(device.Mark{After: after})
-	}
-	return q.Copy(device.Copy{
-		Dst: device.Place{Mem: dst.Mem(), Offset: dst.Offset()}, Src: device.Place{Mem: src.Mem(), Offset: src.Offset()},
-		Width: dst.Size(), After: after,
-	})
 }
 
 // Fetch submits a task that brings the host's copy of some reads up to date, once

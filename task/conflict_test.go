@@ -24,7 +24,7 @@ type idleGraph struct {
 
 func newIdleGraph() idleGraph {
 	rt := &Runtime{graph: graph{byteSets: deps.NewTable(edges{})}}
-	rt.workers = []*worker{{rt: rt, load: rt.estimates.NewDevice()}}
+	rt.workers = []*worker{{rt: rt}, {rt: rt, load: rt.estimates.NewDevice()}}
 	rt.mu.Lock() // for good
 	return idleGraph{rt, rt.host()}
 }

@@ -44,6 +44,9 @@ package task
 //	flight     what is on a device's queue under one set of leases          launch.go, flight.go
 //	batch      several short kernels in one flight                          batch.go
 //	land       to give a task back to the graph, with its result            advance.go
+//	refusal    why a task did not start on a worker, so that it moves         refusal.go
+//	release    a task that frees memory, which others may pass only so far  ahead.go, live.go
+//	undecided  of a Copy or Fill: it waits to hear where it is needed       destination.go
 //	turn       the place of a call of the tracker among the tasks           turn.go
 //
 // Runtime.mu guards the graph, the workers, the errors, and the data of packages deps and estimate.

@@ -1,9 +1,12 @@
 package task
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"slices"
 
+	"github.com/residency/residency/internal/certain"
 	"github.com/residency/residency/internal/engine/event"
 
 	"github.com/residency/residency/device"
@@ -20,14 +23,64 @@ func (r *runner) enqueue(leases tracker.Leases) error {
 		f.nameLeases(leases)
 	}
 	after := r.listEvents(leases)
-	if f.nodes[0].kind == kernelKind {
+	var ev device.Event
+	var err error
+	switch n := f.nodes[0]; {
+	case n.kind == kernelKind:
 		return r.enqueueKernels(leases, after)
+	case leases[0].Size() == 0:
+		ev, err = f.queue.native.Mark(device.Mark{After: after})
+	case n.kind == copyKind:
+		ev, err = f.queue.native.Copy(device.Copy{Dst: placeOf(leases[0], 0), Src: placeOf(leases[1], 0), Width: leases[0].Size(), After: after})
+	default:
+		ev, err = f.enqueueFill(leases[0], n.args[0].host, after)
 	}
-	ev, err := enqueueCopy(f.queue.native, leases, after)
 	if err == nil {
 		f.events = append(f.events, ev)
 	}
 	return err
+}
+
+func placeOf(l *tracker.Lease, offset int64) device.Place {
+	return device.Place{Mem: l.Mem(), Offset: l.Offset() + offset}
+}
+
+// enqueueFill returns the last event of a Fill. A device fills with one byte, so any other value is
+// set once, byte by byte, and then doubled by copies.
+func (f *flight) enqueueFill(dst *tracker.Lease, value []byte, after []device.Event) (device.Event, error) {
+	var last device.Event
+	var err error
+	q := f.queue.native
+	if bytes.Count(value, value[:1]) == len(value) {
+		return q.Fill(device.Fill{Mem: dst.Mem(), Offset: dst.Offset(), Size: dst.Size(), Value: value[0], After: after})
+	}
+	for done, step := int64(0), int64(0); done < dst.Size(); done += step {
+		var ev device.Event
+		if rest := value[min(done, int64(len(value))):]; len(rest) > 0 {
+			for step = 1; step < int64(len(rest)) && rest[step] == rest[0]; {
+				step++
+			}
+			ev, err = q.Fill(device.Fill{Mem: dst.Mem(), Offset: dst.Offset() + done, Size: step, Value: rest[0], After: after})
+		} else {
+			step = min(done, dst.Size()-done)
+			ev, err = q.Copy(device.Copy{Dst: placeOf(dst, done), Src: placeOf(dst, 0), Width: step, After: after})
+		}
+		switch {
+		case err != nil && last == nil:
+			return nil, err
+		case err != nil: // some bytes will change, so the task has to run and fail
+			failure := event.NewJob(certain.All(last))
+			f.queue.worker.rt.goroutines.Go(func() {
+				_ = last.Wait(context.Background()) // err says more
+				failure.End(event.Stall{}, err)
+			})
+			return failure, nil
+		case last == nil:
+			f.lead = ev
+		}
+		last, after = ev, []device.Event{ev}
+	}
+	return last, nil
 }
 
 // listEvents returns the events that the first command of r's flight follows.

@@ -25,6 +25,7 @@ type flight struct {
 	queue *queue
 	batch
 	events   []device.Event // for a prefix of nodes
+	lead     device.Event   // the first command of a task that has several, or nil
 	refusal  error          // why the node after those was not launched
 	fetches  []device.Event // of its own copies
 	follows  []device.Event // of its predecessors, if it has fetches or is observed
@@ -52,13 +53,13 @@ type flight struct {
 // newFlightLocked puts a flight for n in w's window, for q or if that is nil for the emptiest queue.
 func (w *worker) newFlightLocked(n *node, q *queue, at instant) *flight {
 	if q == nil {
-		q = w.emptiestQueueLocked()
+		q = cmp.Or(w.idleQueueLocked(n), w.emptiestQueueLocked())
 	}
 	if w.window.flights == 0 {
 		w.load.Began(at)
 	}
 	w.window.flights++
-	q.flights++
+	q.flights, q.priority = q.flights+1, n.priority
 	if len(q.spare) == 0 {
 		q.spare = append(q.spare, new(flight))
 	}
@@ -117,7 +118,7 @@ func (f *flight) releaseEarly(lease int) {
 
 // releaseAfterEvents ends one of f's leases, whose effect the tracker then takes from f's events.
 func (f *flight) releaseAfterEvents(leases tracker.Leases, i int) {
-	first, last := f.events[0], f.events[len(f.events)-1]
+	first, last := cmp.Or(f.lead, f.events[0]), f.events[len(f.events)-1]
 	if f.sharesLeases() && f.shares[i].writes {
 		first = f.endOf(i)
 		last = first
@@ -127,7 +128,14 @@ func (f *flight) releaseAfterEvents(leases tracker.Leases, i int) {
 
 // skipped reports whether a command never ran.
 func (f *flight) skipped(i int) bool {
-	return f.results != nil && (i > 0 || f.waits) && errors.Is(f.results[i], device.ErrSkipped)
+	if f.results == nil || i == 0 && !f.waits {
+		return false
+	}
+	err := f.results[i]
+	if f.lead != nil {
+		_, err = f.lead.Poll()
+	}
+	return errors.Is(err, device.ErrSkipped)
 }
 
 // endLeases ends the leases that f still has, as its results demand.

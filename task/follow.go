@@ -12,6 +12,8 @@ import "slices"
 
 func (n *node) allLaunched() bool { return n.predecessors == len(n.behind) }
 
+func (n *node) mayOpenAsJoin() bool { return !n.open && n.barrierOf == nil && n.allLaunched() }
+
 // openLocked lets the successors of n be launched behind it.
 func (rt *Runtime) openLocked(n *node, at instant, self *worker) {
 	n.open = true

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/task/internal/estimate"
 )
 
@@ -104,6 +105,39 @@ func (f *forecast) addOperand(index int) {
 			d.Resident, d.CopyTime = d.Resident+there, d.CopyTime+both/time.Duration(readers)
 		}
 	}
+	if op.reads && op.buffer != plainSlices && len(f.among) > 1 && most < size {
+		f.addDisplacement(s, size, size-most, readers)
+	}
+}
+
+// addDisplacement charges the candidates where some bytes, which none has, could not stay, if another
+// could keep them. There they would be uploaded again for each use, or push out what would.
+func (f *forecast) addDisplacement(s *setNotes, size, missing int64, uses int) {
+	full := make([]int, 0, 8)
+	for i, o := range f.among {
+		w := o.worker
+		// What the device has used since these bytes last were is what it should keep beside them.
+		fitsBeside := s.used && w.used-s.upcoming[w.index].usedBefore+size <= o.room
+		if w.device != nil && !fitsBeside && (*engine.Memory)(w.memory).Free() < size {
+			full = append(full, i)
+		}
+	}
+	for i := 0; i < len(full) && len(full) < len(f.among); i++ {
+		f.choice.Candidates[full[i]].CopyTime += f.among[0].worker.rt.estimates.CopyTime(missing) * time.Duration(uses)
+	}
+}
+
+// noteUseLocked follows the start of n, for addDisplacement.
+func (n *node) noteUseLocked() {
+	n.worker.used += n.placed.need
+	for i := 0; len(n.placements) > 1 && i < len(n.operands); i++ {
+		if s := n.operands[i].Set; s != nil && s.Notes.upcoming != nil {
+			s.Notes.used = true
+			for _, w := range n.worker.rt.devices() {
+				s.Notes.upcoming[w.index].usedBefore = w.used
+			}
+		}
+	}
 }
 
 // atSubmit appends how much of an operand, whose byte set has those notes, each candidate will
@@ -147,7 +181,7 @@ func (f *forecast) afterLaunches(resident []int64, index int) []int64 {
 	}
 	for i, o := range f.among {
 		resident[i] += min(f.n.resident[o.resident+index], left)
-		if op.Set.Notes.upcoming[o.worker.index].fetchesSoonLocked(op) || resident[i] < size && left == size && f.launchedReader(op, o.worker) {
+		if lists := op.Set.Notes.upcoming; lists != nil && lists[o.worker.index].fetchesSoonLocked(op) || resident[i] < size && left == size && f.launchedReader(op, o.worker) {
 			resident[i] = size
 		}
 	}

@@ -15,6 +15,7 @@ import (
 type graph struct {
 	seq      int64 // of the latest task or turn
 	tasks    int   // nodes other than joins
+	ended    int64 // how many have left
 	byteSets deps.Table[*node, setNotes]
 	waits    []*graphWait
 	walks    uint64  // over nodes, which each marks in links.visit
@@ -24,17 +25,20 @@ type graph struct {
 // links are a node's edges.
 type links struct {
 	predecessors int     // nodes still in the graph that it follows
+	follows      []*node // those, with nil for each that has left
 	behind       []*node // those of them that are open
 	successors   []edge
-	open         bool   // it is in the behind of its successors; see follow.go
-	visit        uint64 // the last of graph.walks that saw it
-	partner      *node  // the other node of a task with a reduction, while both are in the graph
+	open         bool      // it is in the behind of its successors; see follow.go
+	visit        uint64    // the last of graph.walks that saw it
+	barrierOf    *releases // set for a barrier
+	partner      *node     // the other node of a task with a reduction, while both are in the graph
 }
 
 // An edge orders two nodes. Not every edge passes a failure on: a task that merely
 // overwrites what another used has no need for it to succeed.
 type edge struct {
 	to            *node
+	index         int32 // in to.follows
 	passesFailure bool
 }
 
@@ -71,12 +75,17 @@ func (rt *Runtime) addLocked(n *node, after []*Handle) {
 	if n.misses {
 		n.expectMissLocked()
 	}
-	if n.mobility == tentative && n.predecessors == 0 { // the policy has just seen all that there is to see
+	rt.limitAheadLocked(n)
+	rt.notePriorityLocked(n)
+	if n.mobility == tentative && n.runsAnywhere() {
+		rt.awaitReaderLocked(n)
+	} else if n.mobility == tentative && n.predecessors == 0 { // the policy has just seen all that there is to see
 		n.mobility = movable
 	}
 	for i := range n.operands {
 		rt.recordLocked(&n.operands[i])
 	}
+	rt.decideFollowedLocked(n)
 }
 
 // beginLocked sets n, which has just been added, on its way. It may leave the graph at once.
@@ -84,12 +93,17 @@ func (rt *Runtime) beginLocked(n *node) {
 	if n.inherited != nil {
 		rt.failLocked(n, dependencyError(n.inherited))
 	}
+	rt.priorities.earnStepsLocked()
 	rt.advanceLocked(n, n.handle.entered[Waiting], nil)
 }
 
 // followLocked makes n wait for p. A repeated edge is nearly always p's last, and one
 // that is not does no harm.
 func (n *node) followLocked(p *node, passesFailure bool) {
+	if p.undecided && n.barrierOf == nil {
+		d := &p.worker.rt.destinations
+		d.followed = append(d.followed, follower{p, passesFailure})
+	}
 	if passesFailure && n.inherited == nil {
 		n.inherited = p.err
 		if n.kind == joinKind {
@@ -100,11 +114,12 @@ func (n *node) followLocked(p *node, passesFailure bool) {
 		p.successors[last].passesFailure = p.successors[last].passesFailure || passesFailure
 		return
 	}
-	if p.kind == joinKind && len(p.successors) == 0 && !p.open && p.allLaunched() { // it has just been made
+	if p.kind == joinKind && len(p.successors) == 0 && p.mayOpenAsJoin() { // it has just been made
 		p.describeJoinLocked()
 		p.open = true
 	}
-	p.successors = append(p.successors, edge{n, passesFailure})
+	p.successors = append(p.successors, edge{n, int32(len(n.follows)), passesFailure})
+	n.follows = append(n.follows, p)
 	n.predecessors++
 	if p.open {
 		n.behind = append(n.behind, p)
@@ -117,7 +132,7 @@ type edges struct{}
 func (edges) Follow(later, earlier *node, needsResult bool) { later.followLocked(earlier, needsResult) }
 
 func (edges) NewJoin() *use {
-	join := newNode()
+	join := newJoin()
 	join.operands = append(join.operands, operand{use: use{Task: join}})
 	return &join.operands[0].use
 }
@@ -156,11 +171,10 @@ func (rt *Runtime) recordLocked(op *operand) {
 	if op.buffer == plainSlices || op.noLease || op.shape.Empty() {
 		return
 	}
-	if op.reads && !s.Notes.notPurgeable {
-		op.stopRetaining = engineOf(rt.tracker).Retain(op.buffer, op.shape)
-		s.Notes.notPurgeable = op.stopRetaining == nil
+	if op.reads && op.owner().Purgeable {
+		op.retainLocked()
 	}
-	if n.worker.device == nil {
+	if n.worker.device == nil && n.mobility == pinned {
 		return
 	}
 	if s.Notes.upcoming == nil {

@@ -43,6 +43,7 @@ func (g *Group) Wait(ctx context.Context) error {
 	}
 	g.rt.mu.Lock()
 	defer g.rt.mu.Unlock()
+	g.rt.decideAllLocked(nil)
 	for g.unfinished > 0 {
 		emptied := g.rt.emptied.Fired(g)
 		g.rt.mu.Unlock()

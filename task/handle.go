@@ -124,6 +124,7 @@ func (h *Handle) Wait(ctx context.Context) error {
 	rt := h.runtime()
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
+	rt.decideAllLocked(nil)
 	for h.State() < Done {
 		if h.done == nil {
 			h.done = make(chan struct{})

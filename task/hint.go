@@ -13,12 +13,13 @@ import (
 type upcoming struct {
 	head, tail *operand
 	hint       int64 // the latest that the tracker was given
+	usedBefore int64 // worker.used, when a task on any worker last started on the set
 }
 
 // setNotes is what the runtime keeps with each byte set. Runtime.mu guards it.
 type setNotes struct {
-	upcoming     []upcoming // by worker, and last for tasks that may yet go to any; nil until a device needs the set
-	notPurgeable bool       // its buffer is known not to be purgeable
+	upcoming []upcoming // by worker, and last for tasks that may yet go to any; nil until a device needs the set
+	used     bool       // so usedBefore is set
 }
 
 // willFetchLocked reports whether a task in l will bring the bytes to its worker after

@@ -10,8 +10,8 @@ const (
 	joinKind       kind = iota // no task; it stands for its predecessors, or for a turn
 	fetchKind                  // a task with no kernel
 	kernelKind                 // a task with a Kernel
-	copyKind                   // a Copy; it becomes hostCopyKind if it is placed on the host
-	hostCopyKind               // a Copy on the host
+	copyKind                   // a Copy
+	fillKind                   // a Fill
 	hostKind                   // a task with a Host function
 	combineKind                // the second node of a task with a reduction
 	discardKind                // a Discard
@@ -36,14 +36,20 @@ var kinds = [...]struct {
 	fetchKind:      {byLeasing, "transfer"},
 	kernelKind:     {byLaunch, "kernel"},
 	copyKind:       {byLaunch, "copy"},
-	hostCopyKind:   {byFunction, "copy"},
+	fillKind:       {byLaunch, "fill"},
 	hostKind:       {byFunction, "host function"},
 	combineKind:    {byFunction, "reduction"},
 	discardKind:    {byCall, "discard"},
 	unregisterKind: {byCall, "unregister"},
 }
 
-func (n *node) way() way       { return kinds[n.kind].way }
+func (n *node) way() way {
+	if n.runsAnywhere() && n.worker != nil && n.worker.device == nil {
+		return byFunction
+	}
+	return kinds[n.kind].way
+}
+
 func (n *node) launches() bool { return n.way() == byLaunch }
 
 // String names n in errors and logs.
@@ -53,7 +59,7 @@ func (n *node) nameOn(w *worker) string {
 	switch name := kinds[n.kind].name; n.kind {
 	case kernelKind:
 		return fmt.Sprintf("%s %q on %v", name, n.kernel.name, w.memory)
-	case copyKind, hostCopyKind:
+	case copyKind, fillKind:
 		return fmt.Sprintf("%s on %v", name, w.memory)
 	case fetchKind:
 		return fmt.Sprintf("%s to %v", name, w.memory)

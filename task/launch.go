@@ -65,7 +65,7 @@ func (r *runner) followLocked(n *node) (q *queue) {
 			continue
 		}
 		previous = f
-		if l := f.queue.launched; len(l) > 0 && l[len(l)-1] == f {
+		if l := f.queue.launched; len(l) > 0 && l[len(l)-1] == f && (f.queue != r.worker.express() || !r.worker.yieldsToExpressLocked(n)) {
 			q = f.queue
 		}
 		for i := range f.shares {

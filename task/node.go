@@ -28,13 +28,14 @@ type nodeCore struct {
 	traits   traits
 	handle   *Handle
 	seq      int64 // its place in the order of submission
-	priority int
 	args     []Arg
 	operands []operand
 	group    *Group // or nil
 
 	// Guarded by Runtime.mu.
-	phase phase
+	phase    phase
+	priority int // its own, or the highest of the tasks that follow it
+	live     liveShare
 	links
 	listing
 	readiness
@@ -59,6 +60,7 @@ type nodeWork struct {
 	load       estimate.Task
 	flight     *flight      // while it is launched
 	event      device.Event // likewise
+	retainsFor []*operand   // see purgeable.go
 	inBatch    int          // its edges from the batch that links.visit names
 	partnerErr error        // of a combiner: the failure of the kernel
 }
@@ -76,9 +78,9 @@ type operand struct {
 	version       int64 // the seq of the latest unfinished task that wrote its bytes when it was submitted, or zero
 
 	// Guarded by Runtime.mu.
-	stopRetaining func()    // nil unless it keeps purgeable bytes from being purged
-	list          *upcoming // that it is in, or nil
-	prev, next    *operand  // in that list
+	unmark     func()    // nil unless it has told eviction to retain its bytes, or that they are doomed
+	list       *upcoming // that it is in, or nil
+	prev, next *operand  // in that list
 }
 
 type use = deps.Use[*node, setNotes]
@@ -101,8 +103,14 @@ var nodes = sync.Pool{New: func() any { return new(node) }}
 // its addresses, and the others have none.
 const plainSlices uint64 = math.MaxUint64
 
-// newNode returns a join, until copyFrom makes it a task.
+// newNode returns a node for copyFrom.
 func newNode() *node { return nodes.Get().(*node) }
+
+func newJoin() *node {
+	n := newNode()
+	n.priority = math.MinInt // so that every loan passes through it
+	return n
+}
 
 // copyFrom copies t, which has been checked, into n.
 func (n *node) copyFrom(t *Task, tr *tracker.Tracker) error {
@@ -153,7 +161,9 @@ func (n *node) recycle() {
 	}
 	args, operands, resident := recycle.Emptied(n.args), recycle.Emptied(n.operands), n.resident[:0]
 	successors, behind, placements := recycle.Emptied(n.successors), n.behind[:0], recycle.Emptied(n.placements)
+	follows := n.follows[:0] // all have left, and are nil
 	n.nodeCore = nodeCore{}
+	n.follows = follows
 	n.args, n.operands, n.resident, n.successors, n.behind, n.placements = args, operands, resident, successors, behind, placements
 	nodes.Put(n)
 }

@@ -14,7 +14,7 @@ func (f *flight) tellObservers(t flightTimes) {
 	record := observe.Record{Kind: observe.Kernel, Memory: (*engine.Memory)(w.memory).ID(), Bytes: f.bytes, Start: w.rt.timeOf(t.began)}
 	record.Duration = (t.ended - t.began) / time.Duration(len(f.events))
 	for i, n := range f.nodes[:len(f.events)] {
-		if n.kind == copyKind || f.skipped(i) {
+		if n.kind != kernelKind || f.skipped(i) {
 			continue
 		}
 		if f.sharesLeases() { // the flight's leases are those of the whole batch

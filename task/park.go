@@ -76,11 +76,8 @@ func endsSoon(done <-chan struct{}) bool {
 	}
 }
 
-// waitAndRun takes n, whose Try failed with err, to its end or to another device.
+// waitAndRun takes n, whose Try failed with err, to its end.
 func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
-	if r.moveIfRefused(ctx, n, err, refusedTry) {
-		return
-	}
 	if errors.Is(err, tracker.ErrOutOfMemory) {
 		n.setHoldUp(forRoom)
 	} else {
@@ -95,9 +92,6 @@ func (r *runner) waitAndRun(ctx context.Context, n *node, err error) {
 		return err
 	})
 	n.setHoldUp(notHeldUp)
-	if r.moveIfRefused(ctx, n, err, refusedWait) {
-		return
-	}
 	r.worker.leasing.Add(1)
 	if n.launches() {
 		r.launch(n, leases, err)
@@ -131,7 +125,7 @@ func (r *runner) finish(n *node) {
 		n.setHoldUp(forLease)
 		r.result = n.outlastTeardowns(ctx, func() error { return n.call(ctx) })
 	case r.evictsNext(n):
-		r.result = n.evictLast()
+		r.ran, r.result = true, n.evictLast()
 	}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()

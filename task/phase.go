@@ -12,7 +12,7 @@ import (
 type phase uint8
 
 const (
-	waiting phase = iota // the graph, until all its predecessors have been launched
+	waiting phase = iota // the graph, until all its predecessors have been launched, and it is not undecided
 	due                  // the graph, until they have ended, unless it can be launched behind them
 	ready                // its worker
 	taken                // a runner, which tries for its leases
@@ -36,7 +36,7 @@ var phases = [...]struct {
 	ready: {[]phase{taken, ready, due, waiting}, estimate.Near},
 	// A task that has not run goes back to waiting if it is to be tried again.
 	taken:   {[]phase{started, parked, landed, waiting}, estimate.Active},
-	parked:  {[]phase{started, landed, waiting, due}, estimate.Placed},
+	parked:  {[]phase{started, landed, waiting}, estimate.Placed},
 	started: {[]phase{landed, waiting}, estimate.Active},
 	landed:  {[]phase{leaving}, estimate.Idle},
 	leaving: {nil, estimate.Idle},
@@ -62,6 +62,12 @@ func (n *node) setPhaseLocked(to phase, at instant) {
 	}
 	if stage := phases[to].stage; n.launches() || n.inLoad && stage != estimate.Active { // only launches fill the window
 		n.load.SetStage(stage)
+	}
+	if to == started {
+		n.noteUseLocked()
+		if n.way() != byLeasing {
+			n.retainForReadersLocked()
+		}
 	}
 	h := n.handle
 	if n.kind == combineKind || h.State() >= Done { // a task with a reduction shows the state of its kernel

@@ -32,13 +32,13 @@ func (rt *Runtime) placeLocked(n *node, unsuitable error, landings uint64, at in
 	if len(n.placements) > 1 && rt.landings.Load() != landings { // a producer may have left its bytes somewhere meanwhile
 		rt.describeAgainLocked(n, anyPlacement)
 	}
-	switch n.kind {
-	case copyKind:
-		rt.chooseSideOfCopyLocked(n)
-	case kernelKind:
+	switch several := len(n.placements) > 1; {
+	case n.runsAnywhere() && several:
+		n.mobility = tentative
+	case n.kind == kernelKind:
 		n.known = rt.kernels.findLocked(n.kernel, len(rt.workers))
 		n.load.Timing = rt.estimates.Timing(&n.known.timings, n.global, n.bytes())
-		if rt.rebalancer != nil && len(n.placements) > 1 {
+		if rt.rebalancer != nil && several {
 			n.mobility = tentative
 		}
 	}
@@ -49,7 +49,7 @@ func (rt *Runtime) placeLocked(n *node, unsuitable error, landings uint64, at in
 			rt.among = append(rt.among, &n.placements[i])
 		}
 		var err error
-		o, err = rt.askPolicyLocked(n, rt.among, n.mobility == pinned, at)
+		o, err = rt.chooseLocked(n, rt.among, n.mobility == pinned, at)
 		if err != nil {
 			return err
 		}
@@ -64,8 +64,15 @@ func (rt *Runtime) placeLocked(n *node, unsuitable error, landings uint64, at in
 
 func anyPlacement(*placement) bool { return true }
 
-// askPolicyLocked returns one of among. See Choice for final.
-func (rt *Runtime) askPolicyLocked(n *node, among []*placement, final bool, at instant) (*placement, error) {
+// chooseLocked returns one of among, which it reorders. See Choice for final.
+func (rt *Runtime) chooseLocked(n *node, among []*placement, final bool, at instant) (*placement, error) {
+	among = keepWillingLocked(among)
+	if n.runsAnywhere() {
+		among, final = n.keepNearestLocked(among, rt.choiceLocked(n, among, true, at)), true
+		if n.seq == 0 { // a guess, which a policy that counts its calls must not hear of
+			among = among[:1]
+		}
+	}
 	c := rt.choiceLocked(n, among, final, at)
 	if len(among) == 1 {
 		return among[0], nil
@@ -77,12 +84,12 @@ func (rt *Runtime) askPolicyLocked(n *node, among []*placement, final bool, at i
 	return among[i], nil
 }
 
-// describeAgainLocked returns the placements of n on usable devices that wanted accepts,
+// describeAgainLocked returns the usable placements of n that wanted accepts,
 // with what is there now. The result lasts until the next call.
 func (rt *Runtime) describeAgainLocked(n *node, wanted func(*placement) bool) []*placement {
 	among := rt.among[:0]
 	for i := range n.placements {
-		if o := &n.placements[i]; o.worker.device != nil && wanted(o) && o.describeAgainLocked(n) {
+		if o := &n.placements[i]; wanted(o) && o.describeAgainLocked(n) {
 			among = append(among, o)
 		}
 	}
@@ -101,8 +108,7 @@ func (o *placement) describeAgainLocked(n *node) (usable bool) {
 			n.resident[o.resident+i] = d.Resident
 		}
 	}
-	o.room = w.memory.Room()
-	return w.device.Err() == nil && o.need <= o.room
+	return o.fits() && (w.device == nil || w.device.Err() == nil)
 }
 
 // moveLocked places n, which is in the graph and neither ready nor launched, on o's worker.
@@ -111,7 +117,7 @@ func (n *node) moveLocked(o *placement) {
 	n.place(o)
 	n.countOnWorkerLocked(1)
 	n.handle.worker.Store(o.worker)
-	if n.misses {
+	if n.misses && n.worker.device != nil {
 		n.worker.expectMissLocked()
 	}
 	n.relistLocked()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
+	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/task/internal/deps"
 	"github.com/residency/residency/tracker"
 )
@@ -17,6 +18,7 @@ import (
 type placement struct {
 	worker   *worker
 	need     int64
+	largest  int64 // of its operands
 	room     int64 // of the worker's memory
 	resident int   // where its figures, one for each operand, start in node.resident
 
@@ -33,9 +35,12 @@ type placing struct {
 	placed     *placement
 	worker     *worker // that of placed; for a join, see describeJoinLocked
 	mobility   mobility
-	inLoad     bool // it takes a device's time, so node.load is in use
-	misses     bool // some of its bytes were not on the worker
-	alone      bool // it is launched only once its predecessors have ended and its bytes are in place
+	inLoad     bool    // it takes a device's time, so node.load is in use
+	refusal    error   // why a placement last refused it
+	neededOn   *worker // where the result of a Copy or Fill is read next, if that is known
+	undecided  bool    // it waits to hear that; see destination.go
+	misses     bool    // some of its bytes were not on the worker
+	alone      bool    // it is launched only once its predecessors have ended and its bytes are in place
 }
 
 // A mobility is what a Rebalancer may still do with a task. It only ever falls.
@@ -114,7 +119,7 @@ func (w *worker) suitsHost(t *Task, n *node) bool {
 	allowed := named || len(t.On)+len(t.Kinds) == 0
 	switch {
 	case w == w.rt.hostFuncs():
-		return allowed && (n.way() == byFunction || n.kind == copyKind)
+		return allowed && (n.way() == byFunction || n.runsAnywhere())
 	case n.launches() || n.way() == byFunction:
 		return false
 	case n.way() == byCall:
@@ -139,7 +144,6 @@ func (w *worker) addPlacement(n *node) error {
 		}
 	}
 	o := placement{worker: w, resident: len(n.resident)}
-	var largest int64
 	var earlier earlierOperands
 	for i := range n.operands {
 		need, resident, err := w.describe(n, &n.operands[i])
@@ -147,18 +151,28 @@ func (w *worker) addPlacement(n *node) error {
 			return fmt.Errorf("task: argument %d: %w", n.operands[i].arg, err)
 		}
 		n.resident = append(n.resident, resident)
-		largest = max(largest, need)
+		o.largest = max(o.largest, need)
 		if !earlier.overlap(n.operands[:i+1]) {
 			o.need = min(o.need+need, 1<<60)
 		}
 	}
-	o.room = w.memory.Room()
-	if total := max(o.need, largest); total > 0 && (total > o.room || largest > w.info.MaxAlloc) {
+	if !o.fits() {
 		// Not wrapped, since programs may assert its type.
-		return &tracker.OutOfMemoryError{Device: w.memory.String(), Asked: total, MaxAlloc: w.info.MaxAlloc, Usage: w.memory.Stats().Usage}
+		return &tracker.OutOfMemoryError{Device: w.memory.String(), Asked: max(o.need, o.largest), MaxAlloc: w.info.MaxAlloc, Usage: w.memory.Stats().Usage}
 	}
 	n.placements = append(n.placements, o)
 	return nil
+}
+
+// fits updates o's room, and reports whether an acquire could be granted there once other leases have ended.
+func (o *placement) fits() bool {
+	w, total := o.worker, max(o.need, o.largest)
+	o.room = w.memory.Room()
+	if w.device != nil && o.largest > w.info.MaxAlloc {
+		return false
+	}
+	// Room is for one block, and several may fit between held ones.
+	return total <= o.room || o.largest <= o.room && (*engine.Memory)(w.memory).CanFit(total, o.largest)
 }
 
 // localBytes returns the sum of n's Local arguments.
@@ -192,8 +206,11 @@ func (w *worker) describe(n *node, op *operand) (need, resident int64, err error
 		return 0, 0, fmt.Errorf("a Write on the host has nothing to fetch: %w", ErrInvalid)
 	}
 	op.buffer, op.shape, op.reads, op.writes = uint64(d.Buffer), d.Bytes, d.Reads, d.Writes
-	if n.evictsOnly(op, w) {
+	switch {
+	case n.evictsOnly(op, w):
 		d.Need = 0
+	case w.device == nil && n.way() != byCall && op.owner().OnDisk: // it takes a replica there, as on a device
+		d.Need = op.shape.Size()
 	}
 	return d.Need, d.Resident, nil
 }

@@ -178,8 +178,7 @@ func (w *worker) buildLocked(p *Program) *build {
 	w.rt.goroutines.Go(func() {
 		defer close(b.done)
 		b.program, b.err = w.device.Build(p.source)
-		var compileErr *device.BuildError
-		if b.err != nil && !errors.As(b.err, &compileErr) { // any other failure may pass, so the next task builds again
+		if b.err != nil && !isFaultOfProgram(b.err) { // any other failure may pass, so the next task builds again
 			w.rt.mu.Lock()
 			delete(w.builds, p)
 			w.rt.mu.Unlock()
@@ -204,4 +203,9 @@ func (b *build) awaitKernel(ctx context.Context, name string) (*builtKernel, err
 		e.params = d.Params()
 	}
 	return e, nil
+}
+
+// isFaultOfProgram reports whether a build failed for what the user wrote, and not for the device's state.
+func isFaultOfProgram(err error) bool {
+	return errors.As(err, new(*device.BuildError)) || errors.Is(err, ErrNoKernel)
 }

@@ -3,11 +3,13 @@ package task
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/engine/fault"
 	"github.com/residency/residency/task/internal/estimate"
 )
 
@@ -22,15 +24,41 @@ type queue struct {
 	// Guarded by Runtime.mu.
 	launched []*flight // and not yet landed, oldest first
 	flights  int       // those, and the others of the worker's window that were given this queue
+	priority int       // of the latest of those
 	spare    []*flight // for reuse
 	wake     sync.Cond
 
 	lastEnd instant // of a flight; owned by the goroutine
 }
 
+// express returns the queue that only urgent tasks take. The others may all be waiting for uploads.
+func (w *worker) express() *queue { return w.queues[len(w.queues)-1] }
+
+// idleQueueLocked returns a queue with no flight that n may take, or nil.
+func (w *worker) idleQueueLocked(n *node) *queue {
+	if q := w.emptiestQueueLocked(); q.flights == 0 {
+		return q
+	}
+	if w.express().flights == 0 && w.isUrgentLocked(n) {
+		return w.express()
+	}
+	return nil
+}
+
+// isUrgentLocked reports whether n has a higher priority than some task that w has launched.
+func (w *worker) isUrgentLocked(n *node) bool {
+	return w.rt.priorities.differ && slices.ContainsFunc(w.queues, func(q *queue) bool { return q.flights > 0 && q.priority < n.priority })
+}
+
+// yieldsToExpressLocked reports whether a more urgent task than n is on the express queue. More launches
+// would then get in between that one and its successors.
+func (w *worker) yieldsToExpressLocked(n *node) bool {
+	return w.express().flights > 0 && w.express().priority > n.priority
+}
+
 func (w *worker) emptiestQueueLocked() *queue {
 	best := w.queues[0]
-	for _, q := range w.queues[1:] {
+	for _, q := range w.queues[1:w.rt.config.Queues] {
 		if q.flights < best.flights {
 			best = q
 		}
@@ -124,7 +152,7 @@ func (f *flight) landSlowly() {
 	f.endLeases()
 	if n.has(lastArg) && f.results == nil {
 		rt.mu.Lock()
-		n.stopRetainingLocked()
+		n.unmarkLocked(true)
 		rt.mu.Unlock()
 		// The flight keeps its place in the window for briefWait, so that the next task can use the
 		// room that n frees. After that, a user's lease must hold up no launch.
@@ -188,7 +216,7 @@ func (f *flight) resultOf(i int) error {
 		return nil
 	case !f.skipped(i):
 		return f.results[i]
-	case i == 0 && f.fetchErr != nil && !mayPass(f.fetchErr):
+	case i == 0 && f.fetchErr != nil && !mayPass(f.fetchErr) && !errors.Is(f.fetchErr, fault.ErrBrokenPromise):
 		return f.fetchErr
 	}
 	return errAgain

@@ -20,17 +20,13 @@ var seeds = flag.Uint64("seeds", 16, "how many random graphs of each kind to run
 func TestRandomGraphsEqualSequentialExecution(t *testing.T) {
 	run := func(t *testing.T, devices []device.Device, seed uint64, faults bool) {
 		c := task.Config{
-			Policy: []task.Policy{nil, task.RoundRobin(), task.Locality(), restless{}, nil, task.FirstFit()}[seed%6],
+			Policy: policyOf(seed),
 			Limit:  []int{0, 7}[seed/6%2],
 			Queues: []int{0, 1, 2}[seed/4%3],
 		}
 		// The smaller budget is below the working set, so replicas are evicted while dirty.
 		w := newWorld(t, devices, c, tracker.Budget([]int64{6 << 10, 6 << 10, 1 << 20}[seed/2%3]))
-		g := newGraph(w, seed, faults)
-		for range 120 {
-			g.addSomething()
-		}
-		g.check()
+		newGraph(w, seed, faults).runAndCheck()
 	}
 	onBackends(t, func(t *testing.T, devices []device.Device) {
 		for seed := range uint64(2) {
@@ -43,9 +39,36 @@ func TestRandomGraphsEqualSequentialExecution(t *testing.T) {
 		t.Run("one device refuses the larger tasks", func(t *testing.T) {
 			run(t, []device.Device{noGauge{sim.New(sim.Config{Shuffle: seed, Capacity: 512})}, sim.New(c), sim.New(c)}, seed, false)
 		})
+		t.Run("one device starts nothing", func(t *testing.T) {
+			broken := sim.New(c)
+			w := newWorld(t, []device.Device{broken, sim.New(c), sim.New(c)}, task.Config{Policy: policyOf(seed)}, tracker.Budget(6<<10))
+			g := newGraph(w, seed, false)
+			g.copies = 2
+			for range 1000 {
+				broken.Fail([]sim.Fault{{Ops: sim.Alloc}, {Ops: sim.Launch | sim.Upload | sim.Fill | sim.Local | sim.Peer}}[seed%2])
+			}
+			g.runAndCheck()
+		})
+		t.Run("dirty bytes of a damaged file take half of each device", func(t *testing.T) {
+			w := newWorld(t, []device.Device{sim.New(c), sim.New(c)}, task.Config{Policy: policyOf(seed)}, tracker.Budget(12<<10))
+			w.strand(0, 6<<10)
+			w.strand(1, 6<<10)
+			newGraph(w, seed, false).runAndCheck()
+		})
 		t.Run("faults", func(t *testing.T) { run(t, []device.Device{sim.New(c), sim.New(c)}, seed, true) })
 		t.Run("faults on one device", func(t *testing.T) { run(t, []device.Device{sim.New(c)}, seed, true) })
 	}
+}
+
+func policyOf(seed uint64) task.Policy {
+	return []task.Policy{nil, task.RoundRobin(), task.Locality(), restless{}, nil, task.FirstFit()}[seed%6]
+}
+
+func (g *graph) runAndCheck() {
+	for range 120 {
+		g.addSomething()
+	}
+	g.check()
 }
 
 // restless moves every task that it can.
@@ -66,6 +89,7 @@ type graph struct {
 	*world
 	rng     *rand.Rand
 	faults  bool
+	copies  int // of a Prefetch
 	group   *task.Group
 	bufs    []*tracker.Buffer[uint32]
 	plain   []uint32
@@ -101,7 +125,7 @@ type step struct {
 
 func newGraph(w *world, seed uint64, faults bool) *graph {
 	w.lossy = faults
-	g := &graph{world: w, rng: rand.New(rand.NewPCG(seed, 1)), faults: faults, group: w.rt.NewGroup(), plain: ramp[uint32](graphLength, 9)}
+	g := &graph{world: w, rng: rand.New(rand.NewPCG(seed, 1)), faults: faults, copies: len(w.mems), group: w.rt.NewGroup(), plain: ramp[uint32](graphLength, 9)}
 	for i := range graphBuffers {
 		g.bufs, g.values = append(g.bufs, register(w, ramp[uint32](graphLength, i))), append(g.values, ramp[uint32](graphLength, i)...)
 	}
@@ -197,7 +221,7 @@ func (g *graph) addSomething() {
 	x, v := g.model(i, lo, n), g.model(j, from, n)
 	of := func(args ...task.Arg) task.Task { return task.Task{Global: [3]int{n}, Args: args} }
 	read := task.Data(src.Read(from, from+n))
-	switch rng.IntN(18) {
+	switch rng.IntN(19) {
 	case 0, 1, 2, 3:
 		g.run("set", of(task.Data(to.Write(lo, lo+n)), word(k)), &step{writes: xs, apply: func() { set(x, k) }})
 	case 4:
@@ -209,7 +233,7 @@ func (g *graph) addSomething() {
 	case 6:
 		g.steps = append(g.steps,
 			&step{reads: xs, handle: testdev.Must(g.rt.Fetch(g.ctx, to.Read(lo, lo+n)))(g)},
-			&step{reads: vs, handle: testdev.Must(g.rt.Prefetch(g.ctx, len(g.mems), src.Read(from, from+n)))(g)})
+			&step{reads: vs, handle: testdev.Must(g.rt.Prefetch(g.ctx, g.copies, src.Read(from, from+n)))(g)})
 	case 7:
 		g.addTile(i, k)
 	case 8:
@@ -230,6 +254,9 @@ func (g *graph) addSomething() {
 		g.addAcquire(i, lo, n)
 	case 12:
 		g.run("via", of(task.Data(to.Write(lo, lo+n)), task.Scratch(int64(4*n)), read), &step{reads: vs, writes: xs, apply: func() { copy(x, v) }})
+	case 14:
+		value := []uint32{0, uint32(k) << 8}[rng.IntN(2)]
+		g.add(task.Fill(to, lo, lo+n, value), &step{writes: xs, apply: func() { copy(x, slices.Repeat([]uint32{value}, n)) }})
 	case 13:
 		temp := register(g.world, ramp[uint32](n, k))
 		g.run("blend", of(task.Data(to.ReadWrite(lo, lo+n)), task.Data(temp.Read(0, n)), word(k)), &step{reads: xs, writes: xs, apply: func() { blend(x, ramp[uint32](n, k), k) }})

@@ -50,6 +50,14 @@ func (e *readyEntry) goesBefore(o *readyEntry) bool {
 	return e.priority > o.priority || e.priority == o.priority && e.seq < o.seq
 }
 
+// index makes h indexed from now on.
+func (h *readyHeap) index() {
+	h.indexed = true
+	for i, e := range h.entries {
+		e.node.readyAt = i
+	}
+}
+
 func (h *readyHeap) first() *node {
 	if len(h.entries) == 0 {
 		return nil

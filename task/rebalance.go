@@ -21,14 +21,16 @@ func (rt *Runtime) placeLateLocked(n *node, at instant) {
 	if n.mobility != tentative {
 		return
 	}
-	n.mobility = movable
+	if n.mobility = movable; n.runsAnywhere() {
+		n.mobility = pinned
+	}
 	if among := rt.describeAgainLocked(n, anyPlacement); len(among) > 0 {
-		o, err := rt.askPolicyLocked(n, among, false, at)
+		o, err := rt.chooseLocked(n, among, false, at)
 		if err != nil {
 			rt.blameLocked(n, err)
 			return
 		}
-		if o.worker == n.worker || n.canRunOnLocked(o.worker) {
+		if o.worker == n.worker || n.runsAnywhere() || n.canRunOnLocked(o.worker) {
 			n.moveLocked(o)
 		}
 	}
@@ -125,6 +127,9 @@ func (w *worker) lacksShareLocked(n *node) bool {
 // device. It also returns the transfer which that adds.
 func (w *worker) shouldMoveLocked(n *node, to *worker, at instant) (added time.Duration, ok bool) {
 	rt := w.rt
+	if to.avoidedLocked() {
+		return 0, false
+	}
 	among := rt.describeAgainLocked(n, func(o *placement) bool { return o.worker == w || o.worker == to })
 	if len(among) < 2 {
 		return 0, false

@@ -117,40 +117,27 @@ func (rt *Runtime) combinerOf(n *node) (*node, error) {
 // loses the results as it would any other output.
 type partnerError struct{ error }
 
-func (rt *Runtime) addWithCombinerLocked(n, c *node, after []*Handle) {
-	n.partner, c.partner, c.handle = c, n, n.handle
-	rt.limitPartialsLocked(n)
-	rt.addLocked(n, after)
-	c.followLocked(n, false)
-	rt.addLocked(c, nil)
-	n.handle.node = c
-	rt.beginLocked(c) // it follows n, so it stays
-	rt.beginLocked(n)
-}
-
 // smallPartials is the size up to which Config.Limit alone bounds a task's partial results.
 // Larger ones would fill the host (TestPartialResultsDoNotPileUpUnderAHostBudget).
 const smallPartials = 4 << 10
 
-// limitPartialsLocked keeps partial results from piling up outside a host budget while they wait
-// for their combiners. Once there is one task with large ones for each queue, n follows the oldest.
-func (rt *Runtime) limitPartialsLocked(n *node) {
-	var size int64
-	for i := range n.args {
-		if a := &n.args[i]; a.kind == reduceArg {
-			size += a.n
-		}
-	}
+// addWithCombinerLocked adds n and its combiner. Partial results lie outside the host's budget until
+// they are combined, so under one, only about one for each queue may wait for that.
+func (rt *Runtime) addWithCombinerLocked(n, c *node, after []*Handle) {
+	n.partner, c.partner, c.handle = c, n, n.handle
+	size := c.bytes()
 	if size <= smallPartials || engineOf(rt.tracker).Config().HostBudget == 0 {
-		return
+		size = 0
+	} else {
+		rt.partials.limitLocked(n, size*int64(rt.config.Queues*max(1, len(rt.devices()))-1))
 	}
-	if len(rt.reducing) == rt.config.Queues*max(1, len(rt.devices())) {
-		if oldest := rt.reducing[0].node; oldest != nil {
-			n.followLocked(oldest, false)
-		}
-		rt.reducing = rt.reducing[1:]
-	}
-	rt.reducing = append(rt.reducing, n.handle)
+	rt.addLocked(n, after)
+	c.followLocked(n, false)
+	rt.addLocked(c, nil)
+	rt.partials.addLocked(c, size)
+	n.handle.node = c
+	rt.beginLocked(c) // it follows n, so it stays
+	rt.beginLocked(n)
 }
 
 // failsWithLocked returns the partner of n, which has failed, if that is to fail now too.

@@ -17,7 +17,7 @@ type runner struct {
 	tried    []tracker.Access // storage for those with Try
 	private  privateBuffers
 	result   error
-	ran      bool // a function has been called
+	ran      bool // a function has been called, or a Last has begun to evict
 	launchPlan
 }
 
@@ -46,6 +46,7 @@ func (w *worker) serve(borrower bool) {
 		case n.err != nil:
 			n.setPhaseLocked(waiting, at)
 			rt.advanceLocked(n, at, w)
+		case n.divertLocked(at, w):
 		default:
 			r.takeLocked(n, at)
 			rt.mu.Unlock()
@@ -89,6 +90,10 @@ func (r *runner) tryAndRun(n *node) (kept bool) {
 	}
 	r.worker.leasing.Add(-1)
 	switch {
+	case err != nil && n.triesElsewhere(err):
+		r.dropAccesses()
+		r.result = errAgain
+		return true
 	case err != nil:
 		r.park(n, err)
 	case r.evictsNext(n):
@@ -223,7 +228,7 @@ func (r *runner) startUnlessFailed(n *node) error {
 	default: // the leases were hits, and cheaper than reading the clock
 		n.setPhaseLocked(started, n.handle.entered[Fetching])
 	}
-	n.stopRetainingLocked() // before its Last evicts
+	n.unmarkLocked(true) // before its Last evicts
 	n.leaveUpcomingLocked(true)
 	return nil
 }

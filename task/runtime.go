@@ -49,11 +49,14 @@ type Runtime struct {
 	graph
 	placer
 	turnTable
-	kernels  kernelTable
-	reducing []*Handle // the latest tasks with large partial results, oldest first
-	failures failures
-	mayEnter chan struct{} // closed when a Submit at the limit should look again; nil if none waits
-	emptied  signal.Set    // fires for a *Group that has no unfinished task any more
+	kernels      kernelTable
+	priorities   priorities
+	live         liveBytes
+	partials     releases // the combiners of large partial results
+	destinations destinations
+	failures     failures
+	mayEnter     chan struct{} // closed when a Submit at the limit should look again; nil if none waits
+	emptied      signal.Set    // fires for a *Group that has no unfinished task any more
 }
 
 // lifetime is how far a runtime is from its end. It is open, then closing while calls of Close wait
@@ -92,6 +95,7 @@ func New(t *tracker.Tracker, c Config) (*Runtime, error) {
 	rt.rebalancer, _ = c.Policy.(Rebalancer)
 	rt.unschedule, rt.stopped = func() {}, make(chan struct{})
 	rt.byteSets, rt.unwritten.rt, rt.callers = deps.NewTable(edges{}), rt, map[string]int64{}
+	rt.live.buffers = map[uint64]*liveBuffer{}
 	for _, m := range append(t.Memories(), t.Host(), t.Host()) {
 		if err := rt.addWorker(m); err != nil {
 			return nil, errors.Join(err, rt.Close(context.Background()))
@@ -140,6 +144,7 @@ func (rt *Runtime) Wait(ctx context.Context) error {
 func (rt *Runtime) awaitTasks(ctx context.Context) error {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
+	rt.decideAllLocked(nil)
 	if rt.tasks == 0 {
 		return nil
 	}

@@ -73,6 +73,8 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 			err = rt.openErrLocked()
 		case n.group != nil && n.group.canceled:
 			err = errorf(ErrCanceled, "group")
+		case rt.tasks >= rt.config.Limit && rt.destinations.timer != nil:
+			rt.decideAllLocked(nil)
 		case rt.tasks >= rt.config.Limit && n.kind != unregisterKind:
 			if rt.mayEnter == nil {
 				rt.mayEnter = make(chan struct{})
@@ -87,9 +89,14 @@ func (rt *Runtime) queue(ctx context.Context, t *Task, n *node) (*Handle, error)
 		case n.worker == nil:
 			err = rt.placeLocked(n, unsuitable, landings, h.entered[Waiting])
 		case n.needsBuildLocked():
+			rt.destinations.building++
 			rt.mu.Unlock()
 			err = n.awaitBuilds(ctx)
 			rt.mu.Lock()
+			rt.destinations.building--
+			if err != nil && ctx.Err() == nil && !isFaultOfProgram(err) && n.refuseLocked(refusedForGood, err) {
+				n.worker, err = nil, nil // so that it is placed again
+			}
 		default:
 			return rt.enterLocked(h, combiner, t.After)
 		}

@@ -37,7 +37,7 @@ type Task struct {
 	Host func(*device.Call) error
 
 	// Priority orders the tasks that are ready: the highest goes first, and among
-	// equals the oldest.
+	// equals the oldest. The tasks that this one follows inherit it.
 	Priority int
 }
 
@@ -45,7 +45,7 @@ type Task struct {
 type Arg struct {
 	kind      argKind
 	last      bool
-	builtIn   kind  // marks the first argument of a task from Copy or Discard
+	builtIn   kind  // marks the first argument of a task from Copy, Fill or Discard
 	number    uint8 // of a value: the reflect.Kind for device.Arg.Type
 	dim       int32
 	access    tracker.Access

@@ -100,6 +100,10 @@ func (s scheduler) Follow(ctx context.Context, c engine.Call) (engine.Place, err
 		if t.Try {
 			return engine.Place{}, errorf(tracker.ErrBusy, "the bytes are for %v (%v)", t.awaiting, t.awaiting.handle.State())
 		}
+		if rt.destinations.timer != nil {
+			rt.decideAllLocked(t) // a task that fails then may leave at once
+			continue
+		}
 		if t.node == nil {
 			rt.beginTurnLocked(t)
 		}
@@ -147,13 +151,27 @@ func (rt *Runtime) grantTurnLocked(t *turn) (got engine.Place, err error) {
 	return got, nil
 }
 
+// readerOfLocked returns the worker in whose memory t reads bytes of op's buffer, or nil.
+func (t *turn) readerOfLocked(op *operand) *worker {
+	rt := op.Task.worker.rt
+	if !t.All && !slices.ContainsFunc(t.Uses, func(u engine.Use) bool { return u.Reads && u.Buffer == op.buffer }) {
+		return nil
+	}
+	for _, w := range rt.devices() {
+		if (*engine.Memory)(w.memory) == t.On {
+			return w
+		}
+	}
+	return rt.host()
+}
+
 // beginTurnLocked makes later tasks follow t, which is about to wait.
 func (rt *Runtime) beginTurnLocked(t *turn) {
 	if t.inTask {
 		rt.hostFuncs().lendLocked(t.before)
 	}
 	rt.seq++
-	t.node, t.claims = newNode(), make([]claim, len(t.Uses))
+	t.node, t.claims = newJoin(), make([]claim, len(t.Uses))
 	t.node.predecessors = 1 // the call itself
 	for i, use := range t.Uses {
 		t.claims[i] = claim{use, t, orderOf(rt.seq, i)}

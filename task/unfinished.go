@@ -45,6 +45,7 @@ func (rt *Runtime) listLocked(n *node) {
 		u.newest.newer = n
 	}
 	u.newest, u.unindexed = n, cmp.Or(u.unindexed, n)
+	rt.live.uncounted = cmp.Or(rt.live.uncounted, n)
 	rt.countQueued(n, 1)
 }
 
@@ -72,6 +73,7 @@ func (rt *Runtime) unlistLocked(n *node) {
 	if u.unindexed == n {
 		u.unindexed = n.newer
 	}
+	rt.live.uncountLocked(n)
 	n.listing = listing{}
 	for i := 0; (n.err != nil || !rt.unwritten.outputs.Empty()) && i < len(n.operands); i++ {
 		op := &n.operands[i]

@@ -12,8 +12,10 @@ import (
 // A device may always have two flights, and as many tasks as queues. Beyond that it launches only
 // while what it has is short (windowTime, windowTasks, windowFlights). Once it has a flight for each
 // queue, a task that needs room also waits until the flights take little of it (windowShare). A task
-// that follows no other may still take an idle queue. Beyond two flights, the bytes on their way stay
-// within fetchShare, and meanwhile tasks whose bytes are in place go first.
+// that follows no other may still take an idle queue, and an urgent one the express queue. A task that is less
+// urgent than one there gets only the two flights. Beyond two flights,
+// the bytes on their way stay within fetchShare, and beyond one for each queue also within windowTime on
+// the link. Meanwhile tasks whose bytes are in place go first.
 const (
 	// Without this, an urgent task waits for all that is queued (TestLaunchesRunAheadOnlySoFar,
 	// TestTasksThatWaitedForALeaseAreLaunchedInTheirTurn).
@@ -40,8 +42,11 @@ type window struct {
 	fetching     int64 // the bytes that were missing for those launched
 	launching    bool  // a runner is launching, and the others wait; see prepareLaunchLocked
 	full         bool  // a task found no room beside the flights, and none has landed since
+	fullAt       int   // that task's priority; one that is more urgent may still try
 	noBatchUntil int64 // the seq of the first task that may start a batch
 }
+
+func (w *window) isFullFor(n *node) bool { return w.full && n.priority <= w.fullAt }
 
 // mayHaveWorkLocked is false only if pickLocked would do nothing.
 func (w *worker) mayHaveWorkLocked() bool {
@@ -54,7 +59,8 @@ func (w *worker) mayHaveWorkLocked() bool {
 	case w.window.launching:
 		return false
 	}
-	return n.mobility != pinned || !w.window.full && (w.flightsAreShortLocked() || w.ready.free.first() != nil && w.hasIdleQueueLocked())
+	free := w.ready.free.first()
+	return n.mobility != pinned || !w.window.isFullFor(n) && (w.flightsAreShortLocked() || free != nil && w.idleQueueLocked(free) != nil)
 }
 
 // pickLocked returns the ready task to start now, or nil.
@@ -69,31 +75,30 @@ func (w *worker) pickLocked(at instant) *node {
 	switch {
 	case n == nil || !n.launches() || n.err != nil:
 		return n
-	case w.window.launching || w.window.full:
+	case w.window.launching || w.window.isFullFor(n) || w.window.flights >= 2 && w.yieldsToExpressLocked(n):
 		return nil
 	case !w.flightsAreShortLocked() || !w.mayEvictForLocked(n):
+		priority := n.priority
 		n = w.ready.free.first() // or a long run of dependent tasks would hold up all others
-		if n == nil || !w.hasIdleQueueLocked() {
+		if n == nil || n.priority < priority || w.idleQueueLocked(n) == nil {
 			return nil
 		}
 	}
-	if n.launches() && n.err == nil && w.fetchesTooMuchLocked(n) {
+	if n.launches() && n.err == nil && w.fetchesTooMuchLocked(n) && !w.isUrgentLocked(n) {
 		return w.residentTaskLocked(n.priority)
 	}
 	return n
 }
 
-func (w *worker) hasIdleQueueLocked() bool { return w.emptiestQueueLocked().flights == 0 }
-
 func (w *worker) flightsAreShortLocked() bool {
 	active := w.load.Load(estimate.Active)
-	return w.window.flights < 2 || active.Tasks < len(w.queues) ||
+	return w.window.flights < 2 || active.Tasks < w.rt.config.Queues ||
 		w.window.flights < windowFlights && active.Tasks < windowTasks && active.Time < windowTime
 }
 
 // mayEvictForLocked is false if n needs room while the launched tasks keep much of it.
 func (w *worker) mayEvictForLocked(n *node) bool {
-	if w.window.flights < max(len(w.queues), 2) || w.load.Load(estimate.Active).Need+n.placed.need <= n.placed.room/windowShare {
+	if w.window.flights < max(w.rt.config.Queues, 2) || w.load.Load(estimate.Active).Need+n.placed.need <= n.placed.room/windowShare {
 		return true
 	}
 	return !n.has(privateArg) && (!w.hintingLocked() || n.missingOn(w) == 0)
@@ -101,6 +106,9 @@ func (w *worker) mayEvictForLocked(n *node) bool {
 
 func (w *worker) fetchesTooMuchLocked(n *node) bool {
 	most := n.placed.room/fetchShare - w.window.fetching
+	if w.window.flights >= w.rt.config.Queues && w.rt.estimates.CopyTime(w.window.fetching) >= windowTime {
+		most = 0
+	}
 	return w.window.flights >= 2 && w.window.fetching > 0 && n.placed.need > most && n.missingOn(w) > max(most, 0)
 }
 
@@ -110,7 +118,7 @@ func (w *worker) residentTaskLocked(priority int) *node {
 	const few = 64 // asking the tracker about them all would take time in the length of the queue
 	free := w.ready.free.entries
 	for _, e := range free[:min(len(free), few)] {
-		if e.priority == priority && w.hasIdleQueueLocked() && e.node.missingOn(w) == 0 {
+		if e.priority == priority && w.idleQueueLocked(e.node) != nil && e.node.missingOn(w) == 0 {
 			return e.node
 		}
 	}

@@ -20,7 +20,7 @@ type worker struct {
 	memory *tracker.Memory
 	device device.Device // nil for the host
 	info   device.Info
-	queues []*queue
+	queues []*queue // Config.Queues of them, and then the express one
 
 	leasing atomic.Int32 // runners and flights that hold leases, or are taking them without waiting
 
@@ -32,6 +32,9 @@ type worker struct {
 	idle      idleRunners
 	window    window
 	balance   balance
+	health    health
+	releases  releases
+	used      int64 // the sum of the need of all the tasks that have started there
 	functions hostFunctions
 	hintUntil int64 // hints are on until Runtime.seq reaches this
 	builds    map[*Program]*build
@@ -52,7 +55,7 @@ func (rt *Runtime) addWorker(m *tracker.Memory) error {
 	if w.device != nil {
 		w.info = w.device.Info()
 	}
-	for i := 0; w.device != nil && i < rt.config.Queues; i++ {
+	for i := 0; w.device != nil && i <= rt.config.Queues; i++ {
 		native, err := w.device.NewQueue(device.QueueConfig{Label: fmt.Sprintf("tasks %d", i)})
 		if err != nil {
 			return fmt.Errorf("task: making a queue on %v: %w", m, err)

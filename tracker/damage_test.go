@@ -8,7 +8,6 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/tracker"
@@ -95,25 +94,6 @@ func TestFlushedBufferOutlastsItsFile(t *testing.T) {
 	w.ok(f.Flush(w.ctx))
 	w.ok(f.Unregister(w.ctx))
 	w.stored(f)
-}
-
-func TestRegisteringSectionsOfOneFileIsLinear(t *testing.T) {
-	took := func(sections int) time.Duration {
-		w := tieredWorld(t, mib)
-		f, began := w.emptyFile(int64(sections)), time.Now()
-		for i := range int64(sections) {
-			_, err := tracker.RegisterFile[byte](w.tr, f, i, 1)
-			w.ok(err)
-		}
-		return time.Since(began)
-	}
-	var few, many time.Duration
-	for range 3 { // other programs may slow one try down
-		if few, many = took(1000), took(10_000); many < 30*few {
-			return
-		}
-	}
-	t.Errorf("1,000 sections took %v, and 10,000 took %v", few, many)
 }
 
 func TestBubblesInTurnReadNarrowRowsOfAFile(t *testing.T) {

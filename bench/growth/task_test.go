@@ -1,6 +1,10 @@
 package growth
 
 import (
+	"context"
+	"runtime"
+	"sync"
+
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
@@ -13,13 +17,17 @@ var nothing = task.NewProgram(device.Source{Go: map[string]device.Func{"nothing"
 // runTasks runs a task for each set. No kernel finishes until all are submitted, so
 // the runtime has them all to order at once.
 func (w *world) runTasks(gpu *tracker.Memory, n int, set func(i int) []tracker.Access) {
+	w.runTasksOfPriorities(gpu, n, set, func(int) int { return 0 })
+}
+
+func (w *world) runTasksOfPriorities(gpu *tracker.Memory, n int, set func(i int) []tracker.Access, priority func(i int) int) {
 	rt, err := task.New(w.tracker, task.Config{Limit: n})
 	w.check(err)
 	w.closers = append(w.closers, rt.Close)
 	counterOf(gpu).stallKernels()
 	w.start()
 	for i := range n {
-		t := task.Task{Kernel: nothing, Global: [3]int{1}}
+		t := task.Task{Kernel: nothing, Global: [3]int{1}, Priority: priority(i)}
 		for _, a := range set(i) {
 			t.Args = append(t.Args, task.Data(a))
 		}
@@ -102,4 +110,64 @@ func oneTask(repeats int) func(*world, int) int {
 		w.runTasks(gpu, 1, func(int) []tracker.Access { return set })
 		return n
 	}
+}
+
+// tasksOfRisingPriorities runs n tasks in some chains. Each lends its priority to all before it there.
+func tasksOfRisingPriorities(chains func(n int) int) func(*world, int) int {
+	return func(w *world, n int) int {
+		gpu := w.attach(roomy)
+		buf := w.resident(gpu, n*256)
+		w.runTasksOfPriorities(gpu, n, func(i int) []tracker.Access {
+			at := i % chains(n) * 256
+			return []tracker.Access{buf.ReadWrite(at, at+256)}
+		}, func(i int) int { return i })
+		return n
+	}
+}
+
+// acquiresBehindTasks makes n acquires that follow a stalled task each. They time out, or wait together.
+func acquiresBehindTasks(timeOut bool) func(*world, int) int {
+	return func(w *world, n int) int {
+		gpu := w.attach(roomy)
+		buf := w.resident(gpu, 256)
+		rt, err := task.New(w.tracker, task.Config{Limit: n + 1})
+		w.check(err)
+		w.closers = append(w.closers, rt.Close)
+		gate := make(chan struct{})
+		_, err = rt.Submit(w.ctx, task.Task{Host: func(*device.Call) error { <-gate; return nil }, Args: []task.Arg{task.Data(buf.ReadWrite(0, 256))}})
+		w.check(err)
+		w.start()
+		var waiters sync.WaitGroup
+		for range n {
+			ctx, cancel := context.WithCancel(w.ctx)
+			defer cancel()
+			waiters.Go(func() {
+				leases, err := rt.Acquire(impatient{ctx, timeOut, cancel}, gpu, buf.Read(0, 256))
+				if leases.Release(); !timeOut {
+					w.check(err)
+				}
+			})
+			if timeOut {
+				waiters.Wait()
+			}
+			runtime.Gosched()
+		}
+		close(gate)
+		waiters.Wait()
+		return n
+	}
+}
+
+// An impatient context may end as soon as a call waits for it.
+type impatient struct {
+	context.Context
+	ends   bool
+	cancel func()
+}
+
+func (c impatient) Done() <-chan struct{} {
+	if c.ends {
+		c.cancel()
+	}
+	return c.Context.Done()
 }

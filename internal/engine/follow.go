@@ -25,8 +25,9 @@ type Scheduler interface {
 // A Call is what a call of the tracker is about to do.
 type Call struct {
 	Uses []Use
-	All  bool // it follows every task, and Uses is empty
-	Try  bool // it gives tracker.ErrBusy instead of waiting
+	On   *Memory // where it reads them, unless that is the host or several memories
+	All  bool    // it follows every task, and Uses is empty
+	Try  bool    // it gives tracker.ErrBusy instead of waiting
 	// Saves is set for a Flush, Unregister or Close. Those go on although a task has failed to
 	// write some of their bytes, to save the others.
 	Saves bool
@@ -83,7 +84,7 @@ func (p places) end(granted bool) {
 // follow waits for the tasks that conflict with accesses, which were given to m, or to the tracker
 // if m is nil.
 func (t *Tracker) follow(ctx context.Context, m *Memory, as []Access, saves bool) (places, error) {
-	c := Call{Saves: saves}
+	c := Call{On: m, Saves: saves}
 	for _, a := range as {
 		var target coherence.Target
 		if err := t.resolve(m, a, &target); err != nil {

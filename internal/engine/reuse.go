@@ -53,8 +53,8 @@ func (q *request) reuseVictim(m *Memory, c *room.Choice) (met bool, _ error) {
 	return false, q.postponeFor(m, c)
 }
 
-// keep is the goroutine of p. The host drives these steps because no driver skips an upload after a
-// failed download.
+// keep writes the victim of p back, and then keeps or breaks p. Left to itself, a driver would run the
+// heir's upload even after a failed write-back, and destroy the only copy.
 func (m *Memory) keep(p *coherence.Promise) {
 	ctx := context.Background() // it never ends, so no wait fails
 	var s event.Stall

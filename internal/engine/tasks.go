@@ -31,6 +31,38 @@ func (t *Tracker) Retain(id uint64, s region.Shape) (release func()) {
 	return nil
 }
 
+// Doom makes evictions spare some bytes, whose write-back would be wasted, until release is called,
+// once. It returns nil if the buffer has ended.
+func (t *Tracker) Doom(id uint64, s region.Shape) (release func()) {
+	b, ok := t.buffers.byID.Load(id)
+	if !ok {
+		return nil
+	}
+	st, err := b.State()
+	if err != nil {
+		return nil
+	}
+	return st.Doom(s)
+}
+
+// LiveBytes returns how many bytes that have been written to buffers from Allocate are not yet given up
+// or spilled, without the purgeable ones, and how many the host's budget could hold.
+func (t *Tracker) LiveBytes() (live, budget int64) {
+	if live = t.domain.Live.Load(); t.spill != nil {
+		live = max(0, live-t.spill.Used())
+	}
+	return live, t.host.mem.Room.Pool.Budget() - t.host.staging.Load()
+}
+
+// CanFit reports whether m could ever hold blocks of total bytes, of which the largest is given.
+func (m *Memory) CanFit(total, largest int64) bool { return m.mem.Room.CanFit(total, largest) }
+
+// Free returns the bytes of m's budget that nothing takes.
+func (m *Memory) Free() int64 {
+	p := m.mem.Room.Pool.Stats()
+	return p.Budget - p.InUse - p.Reserved
+}
+
 // Registered returns the buffer of ref, unless it has ended.
 func (t *Tracker) Registered(ref Ref) (*Buffer, error) {
 	b, err := t.bufferOf(ref)

@@ -11,7 +11,8 @@ import (
 
 // This file picks an existing replica for a group.
 
-// mandatedLocked returns the replica that g has no choice but to use, if there is one.
+// mandatedLocked returns the replica that g has no choice but to use, if there is one: the home, or
+// a held one.
 func (g *group) mandatedLocked() (*Replica, error) {
 	p := g.first()
 	if p.mem == p.State.home.memory {

@@ -80,6 +80,7 @@ func (st *State) Forget() *Obstacle {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.removeGrantsLocked(&st.home)
+	st.endLiveLocked()
 	if st.copiesPaused {
 		return st.untilLocked(st, "the pinning")
 	}

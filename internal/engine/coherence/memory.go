@@ -32,6 +32,7 @@ type Domain struct {
 	Life      Lifetime
 	Observers observe.Observers
 	Tickets   queue.Tickets
+	Live      atomic.Int64  // see live.go
 	turns     atomic.Uint64 // orders the copies of jobs
 	diskReads readHistory
 }

@@ -119,7 +119,7 @@ func (p *Promise) orderLocked() {
 	st := victim.st
 	g := &Grant{grantKey: grantKey{mem: st.home.memory}, replica: &st.home, shape: victim.shape}
 	p.writes, p.written = st.pendingWritesLocked(g.shape), event.NewJob(p.Job.Certain)
-	// With no Done event, no lease chains behind it.
+	// Done stays nil, so later writers wait for the write-back in a job, and not on their device.
 	p.read = &Record{g: g, mode: Reads, admitted: st.serial, Ready: []device.Event{p.written}}
 	st.addPendingLocked(p.read)
 }

@@ -51,7 +51,8 @@ type rare struct {
 	awaited    int                 // replicas that a demand for room waits on
 	busyGrants int                 // allowance for the grants that the last sweep kept
 	retained   box.Index[*retention]
-	promises   []*Promise // one for each replica that is promised
+	doomed     box.Index[*retention] // bytes that a queued task will replace or give up
+	promises   []*Promise            // one for each replica that is promised
 	priority   int
 
 	merging

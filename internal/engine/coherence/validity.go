@@ -50,8 +50,12 @@ func (st *State) changeLocked(s region.Shape, f func(validSet) validSet) {
 
 func (st *State) changeBoxLocked(b box.Box, f func(validSet) validSet) {
 	assertLocked(&st.mu)
+	live := st.liveLocked()
 	for _, r := range st.valid.Update(b, f, make([]*Replica, 0, 8)) {
 		r.reportWorthLocked()
+	}
+	if grown := st.liveLocked() - live; grown != 0 {
+		st.buf.Domain.Live.Add(grown)
 	}
 	st.forgetStaleJoinsLocked(b)
 }

@@ -58,5 +58,5 @@ func (c *crowd) putLast(r *Room) {
 // belongsLast reports whether a search would take any idle replica before c.
 func (r *Room) belongsLast(c candidate) bool {
 	s := c.Item.Standing()
-	return c.Expected || s.Leased || s.Doubtful || s.Pending && r.stalled.Load()
+	return c.Expected || s.Leased || s.Doomed || s.Doubtful || s.Pending && r.stalled.Load()
 }

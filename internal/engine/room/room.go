@@ -64,7 +64,8 @@ type Room struct {
 	holding  atomic.Int32 // the number of those replicas
 	crowded  atomic.Bool  // other programs left less than the budget, when last measured
 	stalled  atomic.Bool  // see SetStalled
-	// A search sees the room of a replica neither between Remove and Free.
+	// These count the calls of Remove and Free. Between the two, a search sees a block neither as a
+	// victim nor as free.
 	removed, freed atomic.Uint64
 
 	mu sync.Mutex

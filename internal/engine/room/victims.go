@@ -23,6 +23,7 @@ const (
 	busy          // commands or copies still use it; it keeps its place unless it proves slow
 	young         // it is busy, and the next upload would wait for its kernel instead of overlapping it
 	expected      // it was prefetched, and is not used yet
+	doomed        // its write-back would be wasted
 	source        // the request is about to copy from it
 	doubtful      // it waits for an event that is not certain to end, and that may wait for the new lease
 	spared        // it is outside the demand's reach, though it could go before a higher priority
@@ -42,6 +43,7 @@ type Standing struct {
 	Sole     bool // it has the only copy of some bytes
 	Dirty    bool // and has to write them back
 	Written  bool // a pending lease writes to it
+	Doomed   bool // a queued task will replace or give up some of those
 	Copying  bool // its write-back would wait for another copy
 	Doubtful bool // its eviction may wait for an event that is not certain to end
 	// Newest orders its newest pending lease among all those of the memory.
@@ -269,6 +271,8 @@ func (s *search) costOf(v *victim) (cost, uint64) {
 		return doubtful, v.Newest
 	case d.Set != nil && d.Cold.Before == 0 && d.Set.Source(v.Item) > 0:
 		return source, uint64(d.Set.Source(v.Item))
+	case v.Doomed:
+		return doomed, 0
 	case v.Expected:
 		return expected, 0
 	case !v.Busy:

@@ -14,10 +14,10 @@ import (
 // pitch cost the same for any number of rows, and parts of one buffer can have different
 // pitches. A view over a band of an unrelated pitch goes row by row.
 type pieces[R Replica] struct {
-	size  int64
-	byLo  *region.Map[piece[R]]
-	cells int   // columns of all bands
-	lost  int64 // bytes; the Map keeps count
+	size        int64
+	byLo        *region.Map[piece[R]]
+	cells       int   // columns of all bands
+	lost, zeros int64 // bytes; the Map keeps count
 }
 
 type piece[R Replica] struct {

@@ -47,6 +47,21 @@ func (s Set[R]) lostOf(n int64) int64 {
 	return n
 }
 
+// ZeroBytes returns how many bytes are zeros.
+func (m *Map[R]) ZeroBytes() int64 {
+	if m.pieces != nil {
+		return m.pieces.zeros
+	}
+	return m.whole.zerosOf(m.size)
+}
+
+func (s Set[R]) zerosOf(n int64) int64 {
+	if s.Zero() {
+		return n
+	}
+	return 0
+}
+
 // Each calls visit for each box of s that has one set, in no order, until it returns
 // false.
 func (m *Map[R]) Each(s region.Shape, visit func(box.Box, Set[R]) bool) {
@@ -72,7 +87,7 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 		at box.Box
 		to Set[R]
 	}
-	edits, lost := make([]edit, 0, 4), m.LostBytes()
+	edits, lost, zeros := make([]edit, 0, 4), m.LostBytes(), m.ZeroBytes()
 	var from, to Set[R] // the last answer, as neighbours are often alike
 	m.each(b, func(at box.Box, old Set[R]) bool {
 		known := len(changed)
@@ -83,6 +98,7 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 		if to != old {
 			edits = append(edits, edit{at, to})
 			lost += to.lostOf(at.Size()) - old.lostOf(at.Size())
+			zeros += to.zerosOf(at.Size()) - old.zerosOf(at.Size())
 			changed = account(at, old, to, changed)
 		}
 		if !fresh {
@@ -99,7 +115,7 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 			m.whole, m.pieces = Set[R]{}, newPieces(m.size, m.whole)
 		}
 		m.pieces.put(e.at, e.to)
-		m.pieces.lost = lost
+		m.pieces.lost, m.pieces.zeros = lost, zeros
 	}
 	return changed
 }
