@@ -18,6 +18,7 @@ func diskPatterns() []pattern {
 		{"file-update", 256, plain, tiers{home: (*world).inFile, writes: true}.loop},
 		{"host-misses-beside-leases", 256, plain, missesBesideHostLeases},
 		{"host-pages-charged", 256, plain, chargedPages},
+		{"file-sections", 2000, plain, sectionsOfOneFile},
 	}
 }
 
@@ -107,6 +108,32 @@ func chargedPages(w *world, n int) int {
 	}
 	for _, s := range spans {
 		w.check(s.buf.Discard(w.ctx, s.lo, s.hi))
+	}
+	return n
+}
+
+// sectionsOfOneFile registers n writable sections, and then writes, flushes and unregisters each.
+func sectionsOfOneFile(w *world, n int) int {
+	const size = 64
+	f, err := os.Create(filepath.Join(w.tb.TempDir(), "data"))
+	w.check(err)
+	w.closers = append(w.closers, func(context.Context) error { return f.Close() })
+	w.check(f.Truncate(int64(n * size)))
+	w.start()
+	sections := make([]*tracker.Buffer[byte], n)
+	for i := range sections {
+		sections[i], err = tracker.RegisterFile[byte](w.tracker, f, int64(i*size), size)
+		w.check(err)
+	}
+	for _, buf := range sections { // evicted, so that one sync stores them all
+		w.use(w.host, buf.Write(0, size))
+		w.check(w.host.Evict(w.ctx, buf))
+	}
+	for _, buf := range sections {
+		w.check(buf.Flush(w.ctx))
+	}
+	for _, buf := range sections {
+		w.check(buf.Unregister(w.ctx))
 	}
 	return n
 }
