@@ -10,7 +10,7 @@ import (
 // pendingPatterns have many pending leases, which the tracker polls on a timer. So their test
 // runs in virtual time, where the counts do not depend on the machine.
 func pendingPatterns() []pattern {
-	return []pattern{
+	return append([]pattern{
 		{"promises-among-pending", 300, plain, missesAmongPending((*world).launch)},
 		{"promises-among-pending-foreign", 300, foreign, missesAmongPending((*world).launch)},
 		{"promises-for-prefetches", 300, plain, missesAmongPending((*world).prefetch)},
@@ -22,7 +22,7 @@ func pendingPatterns() []pattern {
 		{"prefetch-rows-stalled", 200, plain, rowsWhileStalled((*world).prefetch)},
 		{"settler-many-buffers", 500, plain, settling((*world).pages)},
 		{"settler-one-buffer", 500, plain, settling((*world).pagesOfOneBuffer)},
-	}
+	}, overlapPatterns()...)
 }
 
 // A span is some bytes of a buffer.

@@ -34,9 +34,11 @@ type entry[T Item] struct {
 	minOrder, maxOrder uint64
 	all                extent // contains every item's
 	own                extent
+	core               region.Range // from the highest start to the lowest end of their solid bytes; it may be inside out
 
 	item  T
 	count int
+	note  any // see Group.Note
 }
 
 // Compare implements treap.Value.
@@ -45,17 +47,20 @@ func (e *entry[T]) Compare(o *entry[T]) int { return cmp.Compare(e.own.bounds.Lo
 // Update implements treap.Value.
 func (e *entry[T]) Update(order uint64, left, right *treap.Node[entry[T]]) {
 	bounds, strided := e.own.bounds, e.own.pitch != 0
-	least, most, count := order, order, 1
+	least, most, count, core := order, order, 1, e.own.solid()
 	if left != nil {
 		o := &left.Value
 		bounds.Lo, bounds.Hi, strided = o.all.bounds.Lo, max(bounds.Hi, o.all.bounds.Hi), strided && o.all.pitch == e.own.pitch
 		least, most, count = min(least, o.minOrder), max(most, o.maxOrder), count+o.count
+		core = region.Range{Lo: max(core.Lo, o.core.Lo), Hi: min(core.Hi, o.core.Hi)}
 	}
 	if right != nil {
 		o := &right.Value
 		bounds.Hi, strided = max(bounds.Hi, o.all.bounds.Hi), strided && o.all.pitch == e.own.pitch
 		least, most, count = min(least, o.minOrder), max(most, o.maxOrder), count+o.count
+		core = region.Range{Lo: max(core.Lo, o.core.Lo), Hi: min(core.Hi, o.core.Hi)}
 	}
+	e.core, e.note = core, nil
 	e.all.bounds, e.all.pitch, e.minOrder, e.maxOrder, e.count = bounds, 0, least, most, count
 	if !strided {
 		return
@@ -84,6 +89,14 @@ func extentOf(s region.Shape) extent {
 		e.columns = region.Range{Lo: lo, Hi: lo + e.bounds.Len() - (outer.Count-1)*e.pitch}
 	}
 	return e
+}
+
+// solid returns some bytes with no gap that are in the shape whose extent is e.
+func (e *extent) solid() region.Range {
+	if e.pitch == 0 {
+		return e.bounds
+	}
+	return region.Range{Lo: e.bounds.Lo, Hi: e.bounds.Lo + 1}
 }
 
 func (e *extent) mayOverlap(q *extent) bool {

@@ -2,6 +2,7 @@ package coherence
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/residency/residency/device"
@@ -17,6 +18,9 @@ import (
 const (
 	maxEvents = 16 // that a lease follows one by one
 	maxRecent = 4  // joins that a buffer keeps for reuse
+	// A search looks for the latest write of so many pieces of a range. With no limit, each read of many
+	// small writes would go through them all: TestPatterns/async-growing-prefix-after-row-writes.
+	maxSteps = 8
 )
 
 // A joinedQuery says that join stands for every lease that was pending when it was made,
@@ -41,15 +45,21 @@ func (st *State) pendingBeforeLocked(s region.Shape, write bool) (after []*Recor
 	i := slices.IndexFunc(p.recent, func(j joinedQuery) bool {
 		return j.write == write && (s.Equal(j.shape) || s.IsContiguous() && j.shape.IsContiguous() && s.Covers(j.shape))
 	})
-	var known joinedQuery
-	if i >= 0 {
-		known, after = p.recent[i], append(after, p.recent[i].join)
+	q := precedence{st: st, write: write}
+	if i < 0 {
+		q.search(s, 0)
+	} else {
+		known := p.recent[i]
+		q.found = append(q.found, known.join)
+		q.search(known.shape, known.join.serial)
+		if s.IsContiguous() {
+			low, _, high := cutAround(s, known.shape.Bounds())
+			q.search(low, 0)
+			q.search(high, 0)
+		}
 	}
-	after = st.appendPendingLocked(after, &p.writes, s, known)
-	if write {
-		after = st.appendPendingLocked(after, &p.reads, s, known)
-	}
-	slices.SortFunc(after, oldestFirst)
+	slices.SortFunc(q.found, oldestFirst)
+	after = slices.Compact(q.found)
 	if len(after) <= maxEvents {
 		return after
 	}
@@ -72,25 +82,90 @@ func (st *State) forgetStaleJoinsLocked(b box.Box) {
 	}
 }
 
-// appendPendingLocked appends the leases in index that overlap s, less those that known
-// stands for.
-func (st *State) appendPendingLocked(after []*Record, index *box.Index[*marker], s region.Shape, known joinedQuery) []*Record {
-	var since uint64
-	if known.join != nil {
-		since = known.join.serial
-		all, inner := s.Bounds(), known.shape.Bounds()
-		for _, beside := range [...]region.Range{{Lo: all.Lo, Hi: inner.Lo}, {Lo: inner.Hi, Hi: all.Hi}} {
-			for k := range index.Overlapping(region.Contiguous(beside)) {
-				if k.serial <= since && !k.g.shape.Overlaps(known.shape) {
-					after = st.appendMarkerLocked(after, k)
-				}
-			}
+// A precedence is a search for the pending leases that a new one has to follow. It needs st.mu.
+type precedence struct {
+	st    *State
+	write bool // so it follows reads too
+	steps int
+	found []*Record // some may be there twice
+}
+
+// search finds the leases of s whose serial is above since. The latest write of a byte has followed
+// all that was pending there when it was granted, so those are left out.
+func (q *precedence) search(s region.Shape, since uint64) {
+	if s.Empty() {
+		return
+	}
+	var last *marker
+	if q.steps++; q.steps <= maxSteps {
+		last = q.st.pending.writes.Latest(s, math.MaxUint64)
+	}
+	if last == nil || last.serial <= since {
+		q.takeAll(s, since)
+		return
+	}
+	written, granted := last.g.shape, max(since, last.leases.records[0].admitted)
+	if written.Covers(s) {
+		q.takeAll(s, granted)
+		return
+	}
+	low, inner, high := cutAround(s, written.Bounds())
+	if inner.Empty() || !written.Covers(inner) {
+		q.takeAll(s, since)
+		return
+	}
+	q.takeAll(inner, granted)
+	q.search(low, since)
+	q.search(high, since)
+}
+
+// cutAround divides s into the bytes within r, and those on either side. A view is cut between its rows.
+// All three are empty if it has more than two dimensions.
+func cutAround(s region.Shape, r region.Range) (low, inner, high region.Shape) {
+	b, ok := box.Plane(s)
+	if s.IsContiguous() {
+		b = box.Box{Lo: s.Bounds().Lo, Width: 1, Pitch: 1, Rows: s.Size()}
+	} else if !ok {
+		return low, inner, high
+	}
+	rowsBelow := func(off int64) int64 { return min(b.Rows, (max(0, off-b.Lo)+b.Pitch-1)/b.Pitch) }
+	rows := func(from, to int64) (part region.Shape) {
+		if from < to {
+			part, _ = region.Strided(b.Lo+from*b.Pitch, b.Width, region.Dim{Count: to - from, Stride: b.Pitch}) // part of a shape
 		}
+		return part
 	}
-	for k := range index.Since(s, since) {
-		after = st.appendMarkerLocked(after, k)
+	from, to := rowsBelow(r.Lo), rowsBelow(r.Hi-b.Width+1)
+	return rows(0, from), rows(from, to), rows(max(from, to), b.Rows)
+}
+
+// takeAll is search that leaves none out.
+func (q *precedence) takeAll(s region.Shape, since uint64) {
+	q.st.pending.writes.Groups(s, since, q.takeMarker, q.takeGroup)
+	if q.write {
+		q.st.pending.reads.Groups(s, since, q.takeMarker, q.takeGroup)
 	}
-	return after
+}
+
+func (q *precedence) takeMarker(k *marker) { q.found = q.st.appendMarkerLocked(q.found, k) }
+
+// takeGroup takes a large group as one join. That stays with the group, and is made of those of its
+// halves, so a marker that comes or goes costs only the joins above it.
+func (q *precedence) takeGroup(g box.Group[*marker]) {
+	if g.Len() <= maxEvents {
+		g.Split(q.takeMarker, q.takeGroup)
+		return
+	}
+	j, _ := (*g.Note()).(*joinedQuery)
+	if j == nil || !j.usable(q.st.pending) {
+		first := len(q.found)
+		g.Split(q.takeMarker, q.takeGroup)
+		members := slices.Clone(q.found[first:])
+		slices.SortFunc(members, oldestFirst)
+		j = &joinedQuery{join: q.st.joinLocked(members), failures: q.st.pending.failures}
+		*g.Note(), q.found = j, q.found[:first]
+	}
+	q.found = append(q.found, j.join)
 }
 
 func (st *State) appendMarkerLocked(after []*Record, k *marker) []*Record {

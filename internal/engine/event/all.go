@@ -63,23 +63,26 @@ func (a *All) Wait(ctx context.Context) error {
 // AppendFlat appends events to list. In place of an All it appends those that it still waits for,
 // since a device can wait only for its own events without the host.
 func AppendFlat(list, events []device.Event) []device.Event {
-	i := len(list)
+	kept := len(list)
 	list = append(list, events...)
-	var opened []*All
-	for i < len(list) {
+	var opened map[*All]bool
+	for i := kept; i < len(list); i++ {
 		a, _ := list[i].(*All)
-		if a != nil && !slices.Contains(opened, a) {
+		if opened[a] {
+			continue
+		}
+		if a != nil {
 			if left, ok := a.left(); ok {
-				list, opened = append(list, left...), append(opened, a)
+				if opened == nil {
+					opened = map[*All]bool{}
+				}
+				list, opened[a] = append(list, left...), true
+				continue
 			}
 		}
-		if slices.Contains(opened, a) {
-			list = slices.Delete(list, i, i+1)
-		} else {
-			i++
-		}
+		list[kept], kept = list[i], kept+1
 	}
-	return list
+	return slices.Delete(list, kept, len(list))
 }
 
 // left returns the events that a still waits for, unless one has failed.
