@@ -29,7 +29,13 @@ func New() Policy {
 // loop no gap is shorter, so the hot set stays put. Stamps stand in for the LIRS
 // stack, which needs pruning and a node for each ghost.
 //
-// Three things are added.
+// Four things are added.
+//
+// A trial. The replicas that first fill the memory are hot only because they
+// came first. Until they are used again, a newcomer that is much larger
+// may take their place: it is likely the start of other work, of which the cold
+// part could keep little. One of their own size may not, as it may be the rest
+// of their loop.
 //
 // Weight. Idle time counts half for each of: dirty, since eviction costs a
 // second copy; small, since a copy has a fixed cost; and often used. Each weight
@@ -55,6 +61,7 @@ type lirs struct {
 	shadow shadow  // has a use for each tick of table.clock
 
 	bytes, hotBytes int64 // hinted replicas included
+	trialBytes      int64 // of the hot
 
 	// room is the bytes that fit. Once the memory has been full it is what was
 	// seen to fit, since replicas do not get all of the budget.
@@ -88,12 +95,17 @@ const (
 
 	smallShare = 4 // small is under this fraction of the mean size
 	oftenUses  = 3 // often is this many uses since it turned hot
+
+	// A newcomer beats a trial if it is this many times the mean size. With less, the ordinary
+	// members of a mixed workload do, and more bytes move: bench's TestBytesMovedAgainstLRU.
+	trialShare = 8
 )
 
 // Bits of node.flags.
 const (
 	dirty = 1 << iota
 	small
+	onTrial
 	oneUse // the bits from here up count uses while hot
 )
 
@@ -140,14 +152,19 @@ func (p *lirs) add(id ID, n *node, budget int64) {
 	}
 
 	promote := false
-	if g, ok := p.ghosts.take(n.key); ok {
+	g, known := p.ghosts.take(n.key)
+	if known {
 		gap := int64(uint32(p.clock) - g.stamp)
 		promote = p.beatsHot(gap, n.flags|g.flags&dirty) // it will likely be written again
 		if p.shadow.take(p.clock - gap) {
 			p.regret(n.size)
 		}
 	}
-	p.admit(id, promote)
+	p.admit(id, promote || !known && p.beatsTrial(n))
+	if !p.wasFull && n.queue != cold {
+		n.flags |= onTrial
+		p.trialBytes += n.size
+	}
 	for i := range burst - 1 {
 		p.lastAdds[i] = p.lastAdds[i+1]
 	}
@@ -172,6 +189,7 @@ func (p *lirs) use(u Use, n *node) {
 		p.admit(u.ID, n.stamp < p.lastAdds[0] && p.beatsHot(p.clock-n.stamp, n.flags))
 		return
 	}
+	p.endTrial(n)
 	// A batch counts once: its hits may all be one piece of work.
 	if n.flags/oneUse < oftenUses {
 		n.flags += oneUse
@@ -203,8 +221,7 @@ func (p *lirs) regret(bytes int64) {
 // is promoted or there is room to spare.
 func (p *lirs) admit(id ID, promote bool) {
 	n := &p.nodes[id]
-	room, mean := float64(p.room), float64(p.bytes)/float64(p.count)
-	limit := p.room - int64(min(max(p.coldShare*room, mean+p.margin), room, math.MaxInt64/2))
+	limit := p.hotLimit()
 	p.shadow.add(n.size, p.room)
 	if promote || n.size <= limit-p.hotBytes {
 		p.hotBytes += n.size
@@ -220,10 +237,29 @@ func (p *lirs) admit(id ID, promote bool) {
 		}
 		n := &p.nodes[id]
 		p.detach(n)
+		p.endTrial(n)
 		p.hotBytes -= n.size
 		n.queue = cold
 		n.flags %= oneUse
 		p.restore(id)
+	}
+}
+
+// hotLimit returns how many bytes may be hot.
+func (p *lirs) hotLimit() int64 {
+	room, mean := float64(p.room), float64(p.bytes)/float64(p.count)
+	return p.room - int64(min(max(p.coldShare*room, mean+p.margin), room, math.MaxInt64/2))
+}
+
+// beatsTrial reports whether a newcomer turns hot in place of replicas that are on trial.
+func (p *lirs) beatsTrial(n *node) bool {
+	return n.size/trialShare >= p.bytes/int64(p.count) && n.size <= p.hotLimit()-p.hotBytes+p.trialBytes
+}
+
+func (p *lirs) endTrial(n *node) {
+	if n.flags&onTrial != 0 {
+		n.flags &^= onTrial
+		p.trialBytes -= n.size
 	}
 }
 
@@ -262,6 +298,7 @@ func (p *lirs) remove(r Removal, n *node) {
 		p.shadow.take(n.stamp)
 	}
 	p.detach(n)
+	p.endTrial(n)
 	p.bytes -= n.size
 	if n.queue != cold {
 		p.hotBytes -= n.size

@@ -157,29 +157,37 @@ func manyHolds(w *world, n int) int {
 }
 
 // smallThenLarge fills the budget with n small buffers. It then keeps one in eight of
-// them hot, while it cycles through four large ones that total half the budget. All
-// that is in use fits, so once it has settled, next to nothing should move.
-func smallThenLarge(w *world, n int) int {
-	const warmUp, rounds = 6, 6
-	gpu := w.attach(n * page)
-	var hot, large []*tracker.Buffer[byte]
-	for i := range n {
-		if buf := w.resident(gpu, page); i%8 == 0 {
-			hot = append(hot, buf)
+// them hot, while it cycles through some large ones that total half the budget. All
+// that is in use fits, so once it has settled, next to nothing should move. With no
+// rounds to warm up, each large one should move once.
+func smallThenLarge(larges, warmUp int) func(*world, int) int {
+	return func(w *world, n int) int {
+		const rounds = 6
+		gpu := w.attach(n * page)
+		var hot, large []*tracker.Buffer[byte]
+		for i := range n {
+			if buf := w.resident(gpu, page); i%8 == 0 {
+				hot = append(hot, buf)
+			}
 		}
-	}
-	for range 4 {
-		large = append(large, w.bytes(n*page/8))
-	}
-	for i := range (warmUp + rounds) * len(large) {
-		if i == warmUp*len(large) {
-			w.start()
+		for range larges {
+			large = append(large, w.bytes(n*page/2/larges))
 		}
-		for _, buf := range hot {
-			w.use(gpu, buf.Read(0, page))
+		for i := range (warmUp + rounds) * larges {
+			if i == warmUp*larges {
+				w.start()
+			}
+			for _, buf := range hot {
+				w.use(gpu, buf.Read(0, page))
+			}
+			buf := large[i%larges]
+			w.use(gpu, buf.Read(0, buf.Len()))
 		}
-		w.use(gpu, large[i%len(large)].Read(0, n*page/8))
+		if warmUp == 0 {
+			w.leastOverLink(n * page / 2)
+		} else {
+			w.atMost(bytesOverLink, n*page/8)
+		}
+		return rounds * larges * (len(hot) + 1)
 	}
-	w.atMost(bytesOverLink, n*page/8)
-	return rounds * len(large) * (len(hot) + 1)
 }

@@ -51,8 +51,10 @@ func patterns() []pattern {
 		{"embeddings", 20, plain, embeddings},
 		{"updates-between-scans", 200, plain, updatesBetweenScans},
 		{"many-holds", 300, plain, manyHolds},
-		{"small-then-large", 1024, plain, smallThenLarge},
-		{"small-then-large-granular", 1024, granular, smallThenLarge},
+		{"small-then-large", 1024, plain, smallThenLarge(4, 6)},
+		{"small-then-large-granular", 1024, granular, smallThenLarge(4, 6)},
+		{"small-then-large-at-first", 1024, plain, smallThenLarge(4, 0)},
+		{"small-then-large-many-granular", 1024, granular, smallThenLarge(16, 6)},
 
 		{"crowd-of-readers", 100, plain, crowdOnOneRange(0)},
 		{"crowd-of-writers", 1000, plain, crowdOnOneRange(1)},

@@ -36,6 +36,8 @@ type Scan struct {
 	chunks  map[*chunk]*tally
 	touched []*chunk // the keys of chunks, in the order of their first offers
 	suggest []*chunk // those that are half empty without the offered blocks
+
+	triedStretch bool // Suggest has returned the cheapest stretch
 }
 
 type offer struct {
@@ -55,6 +57,7 @@ type tally struct {
 	suggested bool
 	// The stretches of offered blocks and gaps in an arena, from each end to the other.
 	byLo, byHi map[int64]int64
+	joined     map[*slot]bool // those blocks
 }
 
 const (
@@ -175,8 +178,9 @@ func (s *Scan) Offer(b Block) {
 // join adds at to the stretches of its arena, and returns the one that it is in.
 func (t *tally) join(at *slot) span {
 	if t.byLo == nil {
-		t.byLo, t.byHi = map[int64]int64{}, map[int64]int64{}
+		t.byLo, t.byHi, t.joined = map[int64]int64{}, map[int64]int64{}, map[*slot]bool{}
 	}
+	t.joined[at] = true
 	lo, hi := at.offset, at.end()
 	if from, ok := t.byHi[lo]; ok {
 		lo = from
@@ -211,12 +215,53 @@ func (s *Scan) Suggest() (owners []any) {
 		default:
 			return nil
 		}
+		if !s.triedStretch && len(s.offered) >= lookAhead {
+			s.triedStretch, owners = true, s.cheapestStretch()
+			continue
+		}
 		for at := (*from)[0].first; at != nil; at = at.next {
 			if at.owner != nil {
 				owners = append(owners, at.owner)
 			}
 		}
 		*from = (*from)[1:]
+	}
+	return owners
+}
+
+// cheapestStretch returns the owners in the part of an arena that would hold the demand at the cost of
+// the fewest bytes that have not been offered, or nil. Going through an arena from its start would evict
+// the block that the demand before put there: TestPatterns/small-then-large in bench/growth.
+func (s *Scan) cheapestStretch() (owners []any) {
+	a := attempt{Request: s.request}
+	s.p.prepare(&a)
+	var first, last *slot
+	least := int64(everything)
+	for _, c := range s.touched[:min(len(s.touched), lookAhead)] {
+		joined := s.chunks[c].joined
+		if joined == nil || s.p.byMem[c.mem] != c { // it cannot take the demand, or is gone
+			continue
+		}
+		costOf := func(at *slot) int64 {
+			if at.state != slotLive || joined[at] {
+				return 0
+			}
+			return at.size
+		}
+		cost := int64(0)
+		for low, high := c.first, c.first; high != nil; high = high.next {
+			for cost += costOf(high); low != high && high.end()-low.end() >= a.least; low = low.next {
+				cost -= costOf(low)
+			}
+			if high.end()-low.offset >= a.least && cost < least {
+				first, last, least = low, high, cost
+			}
+		}
+	}
+	for at := first; at != nil && at.offset <= last.offset; at = at.next {
+		if at.owner != nil {
+			owners = append(owners, at.owner)
+		}
 	}
 	return owners
 }
