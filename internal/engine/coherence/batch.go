@@ -66,13 +66,20 @@ func (b *Batch) Plan(ctx context.Context, needs []*Need) (left []*Need, err erro
 		if p == met {
 			n.releaseLocked()
 			n.damage, needs[looked] = st.damage, nil
-		} else if p != copying || n.via != nil || n.saves != noSaving || n.dst.memory.IsDisk() {
+		} else if p != copying || n.via != nil || n.piece > 0 || n.saves != noSaving || n.dst.memory.IsDisk() {
 			b.unsure = true // only a range lock keeps what a copy brings, and a disk may not
 		}
 	}
 	b.startLocked()
 	st.mu.Unlock()
 	b.unsure = b.unsure || looked < len(needs)
+	if len(b.Moves) == 0 && len(b.Lacks) == 0 {
+		for _, n := range needs { // nobody waits with a piece, since others may be waiting for it
+			if n != nil && n.piece > 0 {
+				n.Release()
+			}
+		}
+	}
 	first := looked
 	for i := looked - 1; i >= 0; i-- {
 		if needs[i] != nil {
@@ -110,16 +117,21 @@ func (b *Batch) planLocked(ctx context.Context, n *Need) (progress, error) {
 				return p, err
 			}
 			n.leg = nil
-			if leg.stop != toRelay { // or else it has to be there for the next plan
+			if leg.stop != toRelay && leg.stop != toSpread { // or else it has to be there for the next plan
 				n.releaseLocked()
 			}
 		}
-		p, relay, err := b.copyLocked(ctx, n)
-		if !relay {
+		switch p, via, err := b.copyLocked(ctx, n); via {
+		case toRelay:
+			if b.addLack(n.planStopLocked(toRelay)) {
+				return lacking, nil
+			}
+		case toSpread:
+			if p := b.spreadLocked(n); p != copying {
+				return p, nil
+			}
+		default:
 			return p, err
-		}
-		if b.addLack(n.planStopLocked(toRelay)) {
-			return lacking, nil
 		}
 	}
 }
@@ -131,23 +143,23 @@ func (b *Batch) addLack(l *Lack) bool {
 	return l != nil
 }
 
-// copyLocked plans the copies for n, if it lacks anything and nothing is in the way. It reports relay
+// copyLocked plans the copies for n, if it lacks anything and nothing is in the way. It returns a stop
 // instead, if some bytes have to leave another device first and the home is the disk.
-func (b *Batch) copyLocked(ctx context.Context, n *Need) (_ progress, relay bool, _ error) {
+func (b *Batch) copyLocked(ctx context.Context, n *Need) (_ progress, via stop, _ error) {
 	st, m, bounds := n.dst.st, n.dst.memory, n.shape.Bounds()
 	if m.lost.Load() != nil {
-		return blocked, false, m.Usable()
+		return blocked, noStop, m.Usable()
 	}
 	if f := b.open; f != nil && (f.to != m || f.writeBack != (n.saves != noSaving) || bounds.Lo < f.shape.Bounds().Hi) {
 		b.startLocked() // so that n sees it
 	}
 	if n.mode&Writes != 0 {
 		if f := st.moveOnLocked(n.shape); f != nil {
-			return b.waitLocked(st, f, "a copy"), false, nil
+			return b.waitLocked(st, f, "a copy"), noStop, nil
 		}
 	}
 	if n.mode&Reads == 0 || n.saves == noSaving && st.allValidInLocked(n.dst) {
-		return met, false, nil
+		return met, noStop, nil
 	}
 	if n.saves != noSaving {
 		st.dropOverwrittenLocked(n)
@@ -156,19 +168,22 @@ func (b *Batch) copyLocked(ctx context.Context, n *Need) (_ progress, relay bool
 	if b.open != nil {
 		earlier = b.open.copies
 	}
-	all, err := st.planCopiesLocked(earlier, n)
+	all, spreads, err := st.planCopiesLocked(earlier, n)
 	ops := all[len(earlier):]
+	if spreads && len(ops) == 0 {
+		return blocked, toSpread, nil
+	}
 	if err != nil || len(ops) == 0 {
-		return met, false, err
+		return met, noStop, err
 	}
 	if p, stopped, err := b.checkLocked(ctx, n, ops); stopped {
-		return p, false, err
+		return p, noStop, err
 	}
 	if st.buf.OnDisk && n.saves == noSaving && slices.ContainsFunc(ops, func(c copyOp) bool { return c.relayed() }) {
-		return blocked, true, nil
+		return blocked, toRelay, nil
 	}
 	if lack, err := st.prepareCopiesLocked(ops); b.addLack(lack) || err != nil {
-		return lacking, false, err
+		return lacking, noStop, err
 	}
 	if f := b.open; f == nil {
 		if b.Moves == nil {
@@ -181,8 +196,8 @@ func (b *Batch) copyLocked(ctx context.Context, n *Need) (_ progress, relay bool
 	} else {
 		f.copies, f.sparse, f.shape = all, true, region.Contiguous(f.shape.Bounds().Hull(bounds))
 	}
-	n.copied = true
-	return copying, false, nil
+	n.copied, b.unsure = true, b.unsure || spreads
+	return copying, noStop, nil
 }
 
 // checkLocked reports stopped if something keeps ops, the copies for n, from starting.

@@ -34,6 +34,7 @@ type Domain struct {
 	Tickets   queue.Tickets
 	turns     atomic.Uint64 // orders the copies of jobs
 	diskReads readHistory
+	spreading spreadLimit
 }
 
 // Usable returns ErrClosed once the tracker is ending.

@@ -27,6 +27,7 @@ type move struct {
 
 	sparse    bool // it concerns only the bytes that it copies, and not all of shape
 	writeBack bool
+	readsDisk bool
 	outdated  bool // another process has changed its bytes; guarded by st.mu
 	effective bool // its publishing has made valid all that was copied
 }
@@ -59,13 +60,16 @@ func (st *State) moveOnLocked(s region.Shape) *move {
 func (st *State) movingLocked(s region.Shape) bool { return st.moveOnLocked(s) != nil }
 
 // moveBeforeLocked returns a move that ops, the copies for n, have to wait for, or nil. It
-// may be bringing the same bytes to the same memory. Write-backs hold no range lock, so
-// they and any overlapping move take turns.
+// may be bringing the same bytes to the same memory, or reading them from the disk. Write-backs
+// hold no range lock, so they and any overlapping move take turns.
 func (st *State) moveBeforeLocked(n *Need, ops []copyOp) *move {
 	for f := range st.moves.Overlapping(n.shape) {
 		related := f.outdated || f.writeBack || n.saves != noSaving || f.to == n.dst.memory ||
 			f.to.IsHost() && slices.ContainsFunc(ops, func(c copyOp) bool { return c.relayed() })
 		if related && f.concerns(n.shape) && (n.saves == noSaving || copiesOverlap(ops, f.shape)) {
+			return f
+		}
+		if f.readsDisk && slices.ContainsFunc(ops, func(c copyOp) bool { return c.readsDisk() && c.box.Overlaps(f.shape) }) && f.concerns(n.shape) {
 			return f
 		}
 	}
@@ -112,6 +116,7 @@ func (f *move) registerLocked() {
 		}
 		if st.buf.OnDisk {
 			c.noteUseLocked()
+			f.readsDisk = f.readsDisk || c.readsDisk()
 		}
 	}
 	st.eachOnHostLocked(f, st.auditLocked)

@@ -29,6 +29,9 @@ type Need struct {
 	via    *Replica            // that replica or the home, with a ref
 	wanted func(validSet) bool // of a leg: unless it is nil, it picks the bytes to bring
 
+	piece    int64 // the bytes that it counts for in Domain.spreading
+	refusals uint8 // how often the host had no room for a piece
+
 	gaveUp bool // it is a write-back, and something that it may not wait for was in the way
 	copied bool
 	damage *validity.Loss // State.damage, when it was met
@@ -114,14 +117,23 @@ func ByPlace(a, b *Need) int {
 
 // Release lets go of what n keeps on the host.
 func (n *Need) Release() {
-	if via := n.via; via != nil {
-		via.st.mu.Lock()
-		defer via.st.mu.Unlock()
+	if n.via != nil || n.piece > 0 {
+		st := n.dst.st
+		st.mu.Lock()
+		defer st.mu.Unlock()
 		n.releaseLocked()
 	}
 }
 
 func (n *Need) releaseLocked() {
+	n.leaveStopLocked()
+	if n.piece > 0 {
+		n.dst.st.buf.Domain.spreading.end(n.piece)
+		n.piece = 0
+	}
+}
+
+func (n *Need) leaveStopLocked() {
 	if n.via != nil {
 		n.via.unrefLocked()
 		n.via, n.leg = nil, nil

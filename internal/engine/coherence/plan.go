@@ -23,8 +23,12 @@ func (c *copyOp) relayed() bool {
 	return c.src != nil && c.src.memory.IsDevice() && c.dst.memory.IsDevice() && distance(c.src.memory, c.dst.memory) >= throughHost
 }
 
-// planCopiesLocked appends the copies that meet n.
-func (st *State) planCopiesLocked(ops []copyOp, n *Need) ([]copyOp, error) {
+// readsDisk reports whether c's source is a file.
+func (c *copyOp) readsDisk() bool { return c.src != nil && c.src.memory.IsDisk() }
+
+// planCopiesLocked appends the copies that meet n, except for bytes that it spreads. It reports whether
+// there are any of those.
+func (st *State) planCopiesLocked(ops []copyOp, n *Need) (_ []copyOp, spreads bool, _ error) {
 	first, lost := len(ops), false
 	near := cmp.Or(n.leaving, n.dst.memory)
 	st.valid.EachMissing(n.shape, n.dst, func(b box.Box, c validSet) bool {
@@ -33,6 +37,10 @@ func (st *State) planCopiesLocked(ops []copyOp, n *Need) ([]copyOp, error) {
 			return !lost
 		}
 		if n.saves != noSaving && !n.picks(c) || n.wanted != nil && !n.wanted(c) {
+			return true
+		}
+		if n.spreads(c) {
+			spreads = true
 			return true
 		}
 		src := n.from
@@ -45,9 +53,9 @@ func (st *State) planCopiesLocked(ops []copyOp, n *Need) ([]copyOp, error) {
 		return true
 	})
 	if lost {
-		return ops[:first], st.lossInLocked(n.shape, false)
+		return ops[:first], false, st.lossInLocked(n.shape, false)
 	}
-	return ops, nil
+	return ops, spreads, nil
 }
 
 // How far a source is from a destination.

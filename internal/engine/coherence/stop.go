@@ -18,11 +18,15 @@ import (
 type stop uint8
 
 const (
-	noStop  stop = iota
-	toRelay      // they are on a device that has no path to the need's own
-	toSpill      // they are leaving a device, and the host may have room for them
-	toCache      // a full device reads them from the disk again
+	noStop   stop = iota
+	toRelay       // they are on a device that has no path to the need's own
+	toSpill       // they are leaving a device, and the host may have room for them
+	toCache       // a full device reads them from the disk again
+	toSpread      // another device has read them from the disk, and has no path to the need's own
 )
+
+// anyTime lets a stop evict an idle replica however lately it was used.
+const anyTime uint64 = math.MaxUint64
 
 // planStopLocked gives n a leg that makes its stop, if one is worth it. It may return the room that
 // the leg would like.
@@ -30,7 +34,7 @@ func (n *Need) planStopLocked(why stop) *Lack {
 	st, to := n.dst.st, n.dst.memory
 	n.releaseLocked()
 	leg := &Need{shape: n.shape, mode: Reads, skipLost: true, turn: n.turn, stop: why}
-	before := uint64(math.MaxUint64)
+	before := anyTime
 	switch why {
 	case toRelay:
 		leg.wanted = func(c validSet) bool {
@@ -50,8 +54,15 @@ func (n *Need) planStopLocked(why stop) *Lack {
 	if leg.shape.Empty() {
 		return nil
 	}
+	return n.stopAtLocked(leg, before)
+}
+
+// stopAtLocked gives leg to n, with a replica on the host, or else returns the room for one. That
+// evicts only what was last used before a time.
+func (n *Need) stopAtLocked(leg *Need, before uint64) *Lack {
+	st, to := n.dst.st, n.dst.memory
 	arrive := func(r *Replica) { // which has a ref
-		n.releaseLocked()
+		n.leaveStopLocked()
 		n.leg, n.via, leg.dst = leg, r, r
 	}
 	if r := st.stopForLocked(leg.shape); r != nil {
@@ -59,7 +70,7 @@ func (n *Need) planStopLocked(why stop) *Lack {
 		arrive(r)
 		return nil
 	}
-	if why == toRelay {
+	if leg.stop == toRelay {
 		st.home.refs++
 		arrive(&st.home)
 	}
