@@ -2,21 +2,27 @@
 package docs_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/residency/residency/clmem"
 	"github.com/residency/residency/cumem"
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
@@ -48,6 +54,11 @@ const source = `
 kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }
 
 kernel void layer(global float *x, global const float *w) { x[get_global_id(0)] += w[get_global_id(0)]; }
+
+kernel void keepPositive(global const float *in, global float *out, global int *count) {
+	float x = in[get_global_id(0)];
+	if (x > 0) out[atomic_inc(count)] = x;
+}
 
 kernel void scaleTile(global float *x, long pitch, float by) { x[get_global_id(1) * pitch / 4 + get_global_id(0)] *= by; }`
 
@@ -313,4 +324,144 @@ func TestService(tb *testing.T) {
 	check(serve())
 	check(rt.Wait(ctx))
 	same(tb, []float32{best}, []float32{3})
+}
+
+// checkpointed is how many elements the state of a trainer has. Its device holds half of them.
+const checkpointed = 1 << 18
+
+// A trainer adds one to its whole state at each step.
+type trainer struct {
+	t     *tracker.Tracker
+	rt    *task.Runtime
+	state *tracker.Buffer[float32]
+}
+
+func newTrainer() trainer {
+	t := tracker.New()
+	must(t.Attach(sim.New(sim.Config{}), tracker.Budget(2*checkpointed)))
+	return trainer{t, must(task.New(t, task.Config{})), must(tracker.Allocate[float32](t, checkpointed))}
+}
+
+func (tr trainer) step(ctx context.Context, failure error) {
+	const chunk = checkpointed / 8
+	program := task.NewProgram(device.Source{Go: map[string]device.Func{"add": func(c *device.Call) error {
+		xs := device.Slice[float32](c, 0)
+		for i := range xs {
+			xs[i]++
+		}
+		return failure
+	}}})
+	for lo := 0; lo < checkpointed; lo += chunk {
+		must(tr.rt.Submit(ctx, task.Task{Kernel: program.Kernel("add"), Global: [3]int{1}, Args: []task.Arg{task.Data(tr.state.ReadWrite(lo, lo+chunk))}}))
+	}
+}
+
+func (tr trainer) save(ctx context.Context, path string) {
+	const n, chunk = checkpointed, checkpointed / 8
+	t, rt, state := tr.t, tr.rt, tr.state
+
+	file := must(os.Create(path + ".new")) // a crash may have left one
+	check(file.Truncate(4 * n))
+	saved := must(tracker.RegisterFile[float32](t, file, 0, n))
+	for lo := 0; lo < n; lo += chunk {
+		hi := min(lo+chunk, n)
+		must(rt.Submit(ctx, task.Copy(saved.Write(lo, hi), state.Read(lo, hi))))
+	}
+	check(saved.Unregister(ctx)) // waits for the copies, writes the file and syncs it, as Flush does
+	check(file.Close())
+	check(os.Rename(file.Name(), path))
+	dir := must(os.Open(filepath.Dir(path)))
+	check(errors.Join(dir.Sync(), dir.Close())) // so that the rename survives a loss of power
+}
+
+// stepsIn returns how many steps a checkpoint has had, and fails unless it is whole.
+func stepsIn(tb testing.TB, path string) int {
+	tb.Helper()
+	xs := make([]float32, checkpointed)
+	must(binary.Decode(must(os.ReadFile(path)), binary.NativeEndian, xs))
+	same(tb, xs, repeat(xs[0], checkpointed))
+	return int(xs[0])
+}
+
+func skipUnlessDirectoriesSync(tb testing.TB) {
+	if runtime.GOOS == "windows" {
+		tb.Skip("Windows cannot sync a directory")
+	}
+}
+
+func TestCheckpointSurvivesAKill(tb *testing.T) {
+	skipUnlessDirectoriesSync(tb)
+	const variable = "RESIDENCY_TEST_CHECKPOINT"
+	if path := os.Getenv(variable); path != "" { // this is the child, which ends at a kill or a closed pipe
+		for tr := newTrainer(); ; {
+			tr.step(tb.Context(), nil)
+			tr.save(tb.Context(), path)
+			must(fmt.Println("saved"))
+		}
+	}
+	path := filepath.Join(tb.TempDir(), "checkpoint")
+	for i := range 24 {
+		child := exec.CommandContext(tb.Context(), os.Args[0], "-test.run=^"+tb.Name()+"$")
+		child.Env, child.Stderr = append(os.Environ(), variable+"="+path), os.Stderr
+		lines := bufio.NewScanner(must(child.StdoutPipe()))
+		check(child.Start())
+		saves, first := 0, time.Time{}
+		for lines.Scan() && lines.Text() == "saved" {
+			switch saves++; saves {
+			case 1:
+				first = time.Now()
+			case 2: // the kills spread over the time that a step and its save take
+				time.Sleep(time.Since(first) * time.Duration(i) / 20)
+				check(child.Process.Kill())
+			}
+		}
+		_ = child.Wait() // it was killed
+		if steps := stepsIn(tb, path); saves < 2 || steps != saves && steps != saves+1 {
+			tb.Fatalf("the checkpoint has %d steps after %d saves", steps, saves)
+		}
+	}
+}
+
+func TestCheckpointSurvivesAFailedKernel(tb *testing.T) {
+	skipUnlessDirectoriesSync(tb)
+	ctx, tr, path := tb.Context(), newTrainer(), filepath.Join(tb.TempDir(), "checkpoint")
+	tr.step(ctx, nil)
+	tr.save(ctx, path)
+	tr.step(ctx, errors.New("the kernel fails"))
+	defer func() {
+		if recover() == nil || stepsIn(tb, path) != 1 {
+			tb.Error("the save did not fail, or has replaced the checkpoint")
+		}
+		_, _ = tr.rt.Close(ctx), tr.t.Close(ctx) // they report the failure again
+	}()
+	tr.save(ctx, path)
+}
+
+func TestOutputOfUnknownSize(tb *testing.T) {
+	const n = 4096
+	for _, kept := range []int{0, 100, n} {
+		ctx, t, results := tb.Context(), tracker.New(), make([]float32, n)
+		gpu := must(t.Attach(testdev.OpenCL(tb, 1)[0]))
+		rt, program := must(task.New(t, task.Config{})), task.NewProgram(device.Source{OpenCL: source})
+		in, out := must(tracker.Register(t, append(repeat(-1, n-kept), repeat(1, kept)...))), must(tracker.Register(t, results))
+
+		count := must(tracker.Allocate[int32](t, 1))
+		must(rt.Submit(ctx, task.Task{
+			Kernel: program.Kernel("keepPositive"), // out[atomic_inc(count)] = x, for each x that it keeps
+			Global: [3]int{n},
+			Args:   []task.Arg{task.Data(in.Read(0, n)), task.Data(out.Write(0, n)), task.Data(count.ReadWrite(0, 1))},
+		}))
+		lease := must(t.Host().Acquire(ctx, count.Read(0, 1))) // waits for the kernel, and downloads 4 bytes
+		used := int(count.Slice(lease)[0])
+		lease.Release()
+		must(rt.Submit(ctx, task.Discard(out.Write(used, n))))
+
+		check(rt.Close(ctx))
+		check(out.Unregister(ctx))
+		same(tb, results[:used], repeat(1, kept))
+		if down := gpu.Stats().Downloaded; down != int64(4+4*kept) {
+			tb.Errorf("%d B were downloaded for %d elements", down, kept)
+		}
+		check(t.Close(ctx))
+	}
 }
