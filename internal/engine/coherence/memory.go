@@ -35,6 +35,7 @@ type Domain struct {
 	Live      atomic.Int64  // see live.go
 	turns     atomic.Uint64 // orders the copies of jobs
 	diskReads readHistory
+	spreading spreadLimit
 }
 
 // Usable returns ErrClosed once the tracker is ending.
