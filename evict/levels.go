@@ -10,6 +10,7 @@ import (
 type ranker interface {
 	add(id ID, n *node, budget int64)
 	use(u Use, n *node)
+	hint(h Hint, n *node)
 	remove(r Removal, n *node)
 	victims(yield func(ID) bool) (more bool)
 
@@ -146,7 +147,7 @@ func (p *levels) Use(u Use) {
 
 func (p *levels) Hint(h Hint) {
 	if n := p.find(h.ID); n != nil {
-		p.levelOf(h.ID, n).table.hint(h, n)
+		p.levelOf(h.ID, n).ranker.hint(h, n)
 	}
 }
 

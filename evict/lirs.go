@@ -1,8 +1,10 @@
 package evict
 
-import "math"
+import (
+	"math"
+)
 
-// New returns the default policy, a variant of LIRS. It keeps part of a loop
+// New returns the default policy, a variant of LIRS. It keeps an even part of a loop
 // that does not fit and keeps a working set through a scan, but turns into LRU
 // while LRU would do better. It prefers to keep replicas that are dirty, small
 // or often used, and remembers a few evicted keys for each replica.
@@ -29,7 +31,7 @@ func New() Policy {
 // loop no gap is shorter, so the hot set stays put. Stamps stand in for the LIRS
 // stack, which needs pruning and a node for each ghost.
 //
-// Four things are added.
+// Four things are added, and loop.go evens out what a loop keeps.
 //
 // A trial. The replicas that first fill the memory are hot only because they
 // came first. Until they are used again, a newcomer that is much larger
@@ -58,7 +60,8 @@ func New() Policy {
 type lirs struct {
 	table
 	ghosts *ghosts // of every priority
-	shadow shadow  // has a use for each tick of table.clock
+	loop   loop
+	shadow shadow // has a use for each tick of table.clock
 
 	bytes, hotBytes int64 // hinted replicas included
 	trialBytes      int64 // of the hot
@@ -106,7 +109,8 @@ const (
 	dirty = 1 << iota
 	small
 	onTrial
-	oneUse // the bits from here up count uses while hot
+	looping // its latest use came after a long gap
+	oneUse  // the bits from here up count uses while hot
 )
 
 func weight(flags uint8) uint8 {
@@ -151,16 +155,20 @@ func (p *lirs) add(id ID, n *node, budget int64) {
 		n.flags |= small
 	}
 
-	promote := false
-	g, known := p.ghosts.take(n.key)
-	if known {
+	if g, known := p.ghosts.take(n.key); known {
 		gap := int64(uint32(p.clock) - g.stamp)
-		promote = p.beatsHot(gap, n.flags|g.flags&dirty) // it will likely be written again
+		if gap < int64(p.count) {
+			p.loop.disturb()
+		}
 		if p.shadow.take(p.clock - gap) {
 			p.regret(n.size)
 		}
+		p.readmit(id, gap, n.flags|g.flags&dirty, true) // it will likely be written again
+	} else {
+		p.admit(id, p.beatsTrial(n))
+		p.loop.count(n)
+		p.loop.disturb()
 	}
-	p.admit(id, promote || !known && p.beatsTrial(n))
 	if !p.wasFull && n.queue != cold {
 		n.flags |= onTrial
 		p.trialBytes += n.size
@@ -181,12 +189,16 @@ func (p *lirs) use(u Use, n *node) {
 		return
 	}
 
+	if n.flags&looping != 0 && (u.Count > 1 || p.clock-n.stamp < int64(p.count)) {
+		p.loop.disturb()
+	}
+	n.flags &^= looping
 	if !p.shadow.take(n.stamp) && !p.shadow.short {
 		p.regret(-n.size)
 	}
 	p.detach(n)
 	if n.queue == cold {
-		p.admit(u.ID, n.stamp < p.lastAdds[0] && p.beatsHot(p.clock-n.stamp, n.flags))
+		p.readmit(u.ID, p.clock-n.stamp, n.flags, n.stamp < p.lastAdds[0])
 		return
 	}
 	p.endTrial(n)
@@ -194,8 +206,20 @@ func (p *lirs) use(u Use, n *node) {
 	if n.flags/oneUse < oftenUses {
 		n.flags += oneUse
 	}
-	p.shadow.add(n.size, p.room)
-	p.touch(u.ID, hot+weight(n.flags))
+	gap := p.clock - n.stamp
+	long := gap >= int64(p.count)
+	if long {
+		n.flags |= looping
+	}
+	if long && p.loop.includes(gap) && p.wasFull {
+		p.spread(u.ID)
+	} else {
+		p.shadow.add(n.size, p.room)
+		p.touch(u.ID, hot+weight(n.flags))
+	}
+	if long {
+		p.loop.count(n)
+	}
 }
 
 // reweigh moves a hot replica to the queue for its flags.
@@ -215,6 +239,29 @@ func (p *lirs) reweigh(id ID) {
 // regret moves bytes of the room from the hot part to the cold.
 func (p *lirs) regret(bytes int64) {
 	p.coldShare = min(max(p.coldShare+float64(bytes)/float64(p.room), minColdShare), maxColdShare)
+}
+
+// readmit is admit for a replica that was last used a gap ago, and that has those flags.
+func (p *lirs) readmit(id ID, gap int64, flags uint8, mayPromote bool) {
+	n, long := &p.nodes[id], gap >= int64(p.count)
+	if long {
+		n.flags |= looping
+	}
+	if long && p.loop.includes(gap) && !p.clearlyBeatsHot(gap, flags) {
+		p.loop.streams = flags & (dirty | small)
+		p.spread(id)
+	} else {
+		p.admit(id, mayPromote && p.beatsHot(gap, flags))
+	}
+	if long {
+		p.loop.count(n)
+	}
+}
+
+// clearlyBeatsHot is beatsHot for a gap that may be longer by chance, as those of one loop are.
+func (p *lirs) clearlyBeatsHot(gap int64, flags uint8) bool {
+	id, most := p.stalest(p.hotHeads())
+	return id != none && staleness(gap+gap/gapSlack, weight(flags)) < most
 }
 
 // admit records a use of a detached replica that is not hot. It turns hot if it
@@ -325,14 +372,17 @@ func (p *lirs) learnRoom(victim *node) {
 	}
 	p.wasFull, p.evicting = true, true
 
+	step, turnovers := float64(victim.size), 4 // for which the margin lasts
+	if p.loop.runs() {
+		step, turnovers = step/loopMargin, 1
+	}
 	switch {
 	case victim.queue != cold && victim.place == unhinted:
-		p.margin = min(p.margin+float64(victim.size), float64(p.room))
+		p.margin = min(p.margin+step, float64(p.room))
 	case p.margin < 1:
 		p.margin = 0
 	default:
-		// It lasts for a few turnovers of the memory.
-		p.margin -= p.margin / float64(4*p.count+64)
+		p.margin -= p.margin / float64(turnovers*(p.count+16))
 	}
 }
 
@@ -340,11 +390,15 @@ func (p *lirs) victims(yield func(ID) bool) bool {
 	if !p.walk(p.never, yield) || !p.walk(p.queues[cold], yield) {
 		return false
 	}
+	inLoop := p.loop.runs()
+	if inLoop && !p.walkLoop(yield) {
+		return false
+	}
 	next := p.hotHeads()
 	for id, _ := p.stalest(next); id != none; id, _ = p.stalest(next) {
 		n := &p.nodes[id]
 		next[n.queue-hot] = n.next
-		if !yield(id) {
+		if (!inLoop || !p.loop.mayStream(n)) && !yield(id) {
 			return false
 		}
 	}

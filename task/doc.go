@@ -39,6 +39,7 @@ package task
 //	hint       when a device next needs a byte set, for eviction            hint.go
 //	open       launched, so that successors can be launched behind it       follow.go
 //	window     how far a worker's launches may run ahead                    window.go
+//	prefetch   uploads for tasks beyond the window                          prefetch.go
 //	runner     one of a worker's goroutines, which takes a ready task       runner.go
 //	park       to give a task that has to wait a goroutine of its own       park.go
 //	flight     what is on a device's queue under one set of leases          launch.go, flight.go

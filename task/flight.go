@@ -37,6 +37,7 @@ type flight struct {
 	launched instant
 
 	// Guarded by Runtime.mu.
+	onLink   int64 // fetched, and what was prefetched for it
 	inWindow bool
 	followed bool // a runner has noted one of its leases
 
@@ -85,7 +86,11 @@ func (f *flight) takeOffLocked(at instant, self *worker) {
 	q := f.queue
 	q.launched = append(q.launched, f)
 	q.wake.Signal()
-	q.worker.window.fetching += f.fetched
+	f.onLink = f.fetched
+	for _, n := range f.nodes {
+		f.onLink += n.endPrefetchLocked()
+	}
+	q.worker.window.countFetch(f.onLink, 1)
 	for i, ev := range f.events {
 		n := f.nodes[i]
 		n.flight, n.event = f, ev

@@ -60,6 +60,7 @@ type nodeWork struct {
 	load       estimate.Task
 	flight     *flight      // while it is launched
 	event      device.Event // likewise
+	prefetched int64        // bytes that it counts in window.fetching, until its flight does
 	retainsFor []*operand   // see purgeable.go
 	inBatch    int          // its edges from the batch that links.visit names
 	partnerErr error        // of a combiner: the failure of the kernel

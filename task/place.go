@@ -113,6 +113,7 @@ func (o *placement) describeAgainLocked(n *node) (usable bool) {
 
 // moveLocked places n, which is in the graph and neither ready nor launched, on o's worker.
 func (n *node) moveLocked(o *placement) {
+	n.endPrefetchLocked()
 	n.countOnWorkerLocked(-1)
 	n.place(o)
 	n.countOnWorkerLocked(1)

@@ -85,7 +85,7 @@ func (q *queue) serve() {
 		}
 		rt.mu.Lock()
 		q.launched = slices.Delete(q.launched, 0, 1)
-		q.worker.window.fetching -= f.fetched
+		q.worker.window.countFetch(f.onLink, -1)
 		f.measureLocked(times)
 		if slow {
 			rt.goroutines.Go(f.landSlowly)

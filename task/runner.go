@@ -34,7 +34,15 @@ func (w *worker) serve(borrower bool) {
 		} else {
 			n = w.pickLocked(at)
 		}
+		if n == nil && !borrower {
+			r.accesses = w.pickPrefetchLocked(r.accesses)
+		}
 		switch {
+		case len(r.accesses) > 0:
+			rt.mu.Unlock()
+			r.prefetch()
+			rt.mu.Lock()
+			w.window.launching, at = false, rt.now()
 		case n == nil && borrower:
 			w.wakeRunnerLocked() // for the tasks that r has made ready
 			return

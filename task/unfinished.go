@@ -46,6 +46,9 @@ func (rt *Runtime) listLocked(n *node) {
 	}
 	u.newest, u.unindexed = n, cmp.Or(u.unindexed, n)
 	rt.live.uncounted = cmp.Or(rt.live.uncounted, n)
+	for _, w := range rt.devices() {
+		w.toPrefetch = cmp.Or(w.toPrefetch, n)
+	}
 	rt.countQueued(n, 1)
 }
 
@@ -73,6 +76,12 @@ func (rt *Runtime) unlistLocked(n *node) {
 	if u.unindexed == n {
 		u.unindexed = n.newer
 	}
+	for _, w := range rt.devices() {
+		if w.toPrefetch == n {
+			w.toPrefetch = n.newer
+		}
+	}
+	n.endPrefetchLocked()
 	rt.live.uncountLocked(n)
 	n.listing = listing{}
 	for i := 0; (n.err != nil || !rt.unwritten.outputs.Empty()) && i < len(n.operands); i++ {

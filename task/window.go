@@ -39,11 +39,19 @@ const (
 // A window is the launches of one worker. Runtime.mu guards it.
 type window struct {
 	flights      int   // those launched, and those that runners are preparing
-	fetching     int64 // the bytes that were missing for those launched
+	fetching     int64 // the bytes that were missing for those launched, and for the tasks that are prefetched
+	fetchers     int   // how many of those lacked any
 	launching    bool  // a runner is launching, and the others wait; see prepareLaunchLocked
 	full         bool  // a task found no room beside the flights, and none has landed since
 	fullAt       int   // that task's priority; one that is more urgent may still try
 	noBatchUntil int64 // the seq of the first task that may start a batch
+}
+
+// countFetch adds the missing bytes of a flight or a task, or with a sign of -1 takes them off.
+func (w *window) countFetch(bytes int64, sign int) {
+	if bytes > 0 {
+		w.fetching, w.fetchers = w.fetching+int64(sign)*bytes, w.fetchers+sign
+	}
 }
 
 func (w *window) isFullFor(n *node) bool { return w.full && n.priority <= w.fullAt }

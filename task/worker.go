@@ -25,19 +25,20 @@ type worker struct {
 	leasing atomic.Int32 // runners and flights that hold leases, or are taking them without waiting
 
 	// Guarded by Runtime.mu.
-	queued    int   // unfinished tasks
-	need      int64 // the sum of their need
-	load      *estimate.Device
-	ready     readyTasks
-	idle      idleRunners
-	window    window
-	balance   balance
-	health    health
-	releases  releases
-	used      int64 // the sum of the need of all the tasks that have started there
-	functions hostFunctions
-	hintUntil int64 // hints are on until Runtime.seq reaches this
-	builds    map[*Program]*build
+	queued     int   // unfinished tasks
+	need       int64 // the sum of their need
+	load       *estimate.Device
+	ready      readyTasks
+	idle       idleRunners
+	window     window
+	balance    balance
+	toPrefetch *node // the oldest unfinished task that pickPrefetchLocked has not looked at
+	health     health
+	releases   releases
+	used       int64 // the sum of the need of all the tasks that have started there
+	functions  hostFunctions
+	hintUntil  int64 // hints are on until Runtime.seq reaches this
+	builds     map[*Program]*build
 }
 
 // idleRunners are those of a worker that have found nothing to start.
@@ -99,7 +100,7 @@ func (w *worker) release() (err error) {
 // next, so a burst of tasks costs one signal.
 func (w *worker) wakeRunnerLocked() {
 	w.rt.assertLocked()
-	if w.idle.count > 0 && !w.idle.signalled && w.mayHaveWorkLocked() {
+	if w.idle.count > 0 && !w.idle.signalled && (w.mayHaveWorkLocked() || w.mayPrefetchLocked()) {
 		w.idle.signalled = true
 		w.idle.wake.Signal()
 	}

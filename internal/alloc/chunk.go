@@ -47,7 +47,7 @@ type slot struct {
 	gen     uint64 // rises when a block ends, which makes its handles stale
 	owner   any
 	user    *userState // nil unless the block has some
-	class   int8       // one more than the index of the class that counts the block
+	class   uint8      // one more than the index of the class that counts the block
 	state   slotState
 	gapKind gapKind // of a gap
 	fixed   bool
@@ -84,7 +84,7 @@ func (p *Pool) take(s *slot, a *attempt) Block {
 	if a.class != nil {
 		a.class.live++
 		i, _ := classOf(a.size)
-		s.class = int8(i + 1)
+		s.class = uint8(i + 1)
 	}
 	s.state, s.owner = slotLive, a.Owner
 	if a.Freed != nil {

@@ -16,7 +16,7 @@ const (
 	maxSlots   = 4096
 	slackShare = 8 // a reused chunk exceeds the request by at most this fraction
 
-	numClasses = 60 // classOf(maxSmall) is the last
+	numClasses = 208 // classOf(maxSmall) is the last
 )
 
 // A class is the small blocks that round to one size.
@@ -35,11 +35,11 @@ type bin struct {
 }
 
 // classOf returns the class of an aligned size, and the size of its slots.
-// There are four classes to a doubling, and their sizes stay aligned.
+// There are sixteen classes to a doubling, so that rounding wastes little of a budget, and their sizes stay aligned.
 func classOf(size int64) (index int, stride int64) {
-	shift := max(bits.Len64(uint64(size-1))-3, 0)
+	shift := max(bits.Len64(uint64(size-1))-5, 0)
 	n := (size - 1) >> shift
-	return 4*shift + int(n), (n + 1) << shift
+	return 16*shift + int(n), (n + 1) << shift
 }
 
 // findBin returns the index of the first bin of at least size. It is spelled

@@ -30,8 +30,9 @@ type Choice struct {
 const (
 	// A substitute is a donor that is none of the victims, and has a block of the right size. It is
 	// among the first quarter of the policy's order, within these bounds. Without substitutes, loops
-	// over mixed sizes wait for their evictions: the rows "layers" of bench/outofcore's TestSim.
-	minSubstitutes, maxSubstitutes = 4, 32
+	// over mixed sizes wait for their evictions: the rows "layers" of bench/outofcore's TestSim. With
+	// more, blocks of rare sizes lie idle, and less of a loop stays: bench/loops.
+	minSubstitutes, maxSubstitutes = 4, 8
 	// The first choice is evicted after being skipped so often for its size, or it would stay for
 	// ever: TestNewSizeTakesOverTheBudget.
 	maxSkips = 8
