@@ -27,7 +27,8 @@ type move struct {
 
 	sparse    bool // it concerns only the bytes that it copies, and not all of shape
 	writeBack bool
-	readsDisk bool
+	readsFile bool
+	fromCache bool // it reads a replica on the host, of a buffer whose home is the disk
 	outdated  bool // another process has changed its bytes; guarded by st.mu
 	effective bool // its publishing has made valid all that was copied
 }
@@ -69,7 +70,7 @@ func (st *State) moveBeforeLocked(n *Need, ops []copyOp) *move {
 		if related && f.concerns(n.shape) && (n.saves == noSaving || copiesOverlap(ops, f.shape)) {
 			return f
 		}
-		if f.readsDisk && slices.ContainsFunc(ops, func(c copyOp) bool { return c.readsDisk() && c.box.Overlaps(f.shape) }) && f.concerns(n.shape) {
+		if f.readsFile && slices.ContainsFunc(ops, func(c copyOp) bool { return c.readsFile() && c.box.Overlaps(f.shape) }) && f.concerns(n.shape) {
 			return f
 		}
 	}
@@ -116,8 +117,12 @@ func (f *move) registerLocked() {
 		}
 		if st.buf.OnDisk {
 			c.noteUseLocked()
-			f.readsDisk = f.readsDisk || c.readsDisk()
+			f.readsFile = f.readsFile || c.readsFile()
+			f.fromCache = f.fromCache || c.src != nil && c.src.memory.IsHost()
 		}
+	}
+	if f.fromCache {
+		st.buf.Domain.spreading.beginUpload()
 	}
 	st.eachOnHostLocked(f, st.auditLocked)
 }
@@ -148,6 +153,9 @@ func (f *move) publishLocked() {
 	}
 	if st.buf.OnDisk {
 		f.withdrawDamagedLocked()
+	}
+	if f.fromCache {
+		st.buf.Domain.spreading.endUpload()
 	}
 	st.moves.Remove(f)
 	st.changes.Fire(f)

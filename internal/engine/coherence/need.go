@@ -29,8 +29,9 @@ type Need struct {
 	via    *Replica            // that replica or the home, with a ref
 	wanted func(validSet) bool // of a leg: unless it is nil, it picks the bytes to bring
 
-	piece    int64 // the bytes that it counts for in Domain.spreading
-	refusals uint8 // how often the host had no room for a piece
+	piece      int64         // the bytes that it counts for in Domain.spreading
+	refusals   uint8         // how often in a row the host had no room for a piece
+	retryAfter chan struct{} // unless it is nil, the next piece waits until it is closed
 
 	gaveUp bool // it is a write-back, and something that it may not wait for was in the way
 	copied bool

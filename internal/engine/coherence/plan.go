@@ -23,8 +23,10 @@ func (c *copyOp) relayed() bool {
 	return c.src != nil && c.src.memory.IsDevice() && c.dst.memory.IsDevice() && distance(c.src.memory, c.dst.memory) >= throughHost
 }
 
-// readsDisk reports whether c's source is a file.
-func (c *copyOp) readsDisk() bool { return c.src != nil && c.src.memory.IsDisk() }
+// readsFile reports whether c's source is a user's file.
+func (c *copyOp) readsFile() bool {
+	return c.src != nil && c.src.memory.IsDisk() && c.src.st.buf.inFile()
+}
 
 // planCopiesLocked appends the copies that meet n, except for bytes that it spreads. It reports whether
 // there are any of those.
