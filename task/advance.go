@@ -47,7 +47,7 @@ func (rt *Runtime) stepLocked(n *node, at instant, self *worker) (leaves bool) {
 		n.makeReadyLocked(n.handle.entered[Ready], self)
 	case n.phase > due && n.phase != landed: // it is not the graph's
 	case n.phase == landed || n.err != nil || n.kind == joinKind:
-		if free {
+		if free && !n.gathered {
 			n.setPhaseLocked(leaving, at)
 			return true
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// A batch is short kernels that follow one another, in one flight. Leases for each task would cost
+// A batch is short kernels in one flight, in an order that the graph allows. Leases for each task would cost
 // several times its launch, since each must be ordered after the last. So a batch takes one set.
 // Each task is launched after the one before, so a failure skips the rest.
 //
@@ -26,8 +26,10 @@ import (
 // whose release does not mend what an overlapping lease has lost.
 type batch struct {
 	nodes  []*node
-	shares []share // one for each lease; none if those are the first task's own
-	parts  []part  // one for each operand of each node, if there are shares
+	apart  []*node                              // those that were gathered although they may follow none of the others
+	shares []share                              // one for each lease; none if those are the first task's own
+	bySet  map[*deps.Set[*node, setNotes]]int16 // the share of each byte set, once there are more than fewShares
+	parts  []part                               // one for each operand of each node, if there are shares
 }
 
 // A share is the bytes of one lease of a batch.
@@ -59,27 +61,33 @@ const (
 	// run (TestABatchEndsAtItsBounds).
 	tinyRun    = 100 * time.Microsecond // of one kernel; a longer one hides the cost of its own leases
 	batchShare = 8                      // one part in so many of the room, or uploads would find none
-	maxShares  = 48                     // each operand is compared with them all
+	fewShares  = 16                     // the latest ones, which are all that an operand is compared with
+	maxShares  = 4096                   // or an index would not fit a part
+
+	// A batch looks past so many tasks that cannot join it, or gathering would take time in the length
+	// of the queue.
+	maxSkipped = 16
 
 	// So many tasks go by after a batch has failed to get its leases. Otherwise each task would
 	// gather the same batch again, at a cost in the length of the queue
 	// (TestRangesThatCannotShareALeaseSeldomTry).
-	shortPause = 16
-	longPause  = 256 // if its ranges are not aligned, which will not pass
+	shortPause  = 16
+	longPause   = 256 // if its ranges are not aligned, which will not pass
+	pauseShares = 48  // and as many again for each so many leases that it asked for
 )
 
 func (b *batch) sharesLeases() bool { return len(b.shares) > 0 }
 
 // gatherLocked lists the tasks that could form a batch with n, which a runner has just taken. It
-// lists none, or at least two. They stay as they are: until n is launched, they can only be cancelled.
+// lists none, or at least two. They stay in the graph until letGoLocked, but can be cancelled.
 func (b *batch) gatherLocked(n *node) {
 	w := n.worker
-	if len(n.successors) == 0 || n.seq < w.window.noBatchUntil || !n.suitsBatchLocked(w) {
+	if n.newer == nil || n.seq < w.window.noBatchUntil || !n.suitsBatchLocked(w) {
 		return
 	}
 	w.rt.walks++
-	walk, rival := w.rt.walks, w.ready.first()
-	next := n.nextInBatchLocked(w, walk)
+	g, rival := gathering{b: b, w: w, walk: w.rt.walks, queued: n.newer}, w.ready.first()
+	next := g.afterLocked(n)
 	repeating := next != nil && next.repeats(n)
 	timeLeft, roomLeft := maxBatchTime, n.placed.room/batchShare
 	admit := func(n *node) bool {
@@ -99,7 +107,7 @@ func (b *batch) gatherLocked(n *node) {
 		return
 	}
 	for next != nil && (rival == nil || rival.priority <= next.priority) && admit(next) {
-		next = next.nextInBatchLocked(w, walk)
+		next = g.afterLocked(next)
 	}
 	if len(b.nodes) == 1 {
 		b.cut(0)
@@ -120,26 +128,66 @@ func (n *node) suitsBatchLocked(w *worker) bool {
 	return true
 }
 
-// nextInBatchLocked counts n, which has joined the batch of a walk, in its successors. It returns
-// one that may join too, and follows only the batch and what is launched on w, or nil.
-func (n *node) nextInBatchLocked(w *worker, walk uint64) (next *node) {
-	if len(n.successors) > deps.FewTasks {
-		return nil
+// A gathering looks for the tasks of one batch.
+type gathering struct {
+	b       *batch
+	w       *worker
+	walk    uint64 // marks the nodes whose inBatch is of this batch
+	queued  *node  // the next to look at, in the order of submission
+	skipped int
+}
+
+// joined is the inBatch of a task that is in the batch.
+const joined = -1
+
+// afterLocked notes that n has joined the batch, and returns a task that may join next, or nil: a
+// successor of n, or else the oldest.
+func (g *gathering) afterLocked(n *node) (next *node) {
+	n.visit, n.inBatch = g.walk, joined
+	for i := 0; i < len(n.successors) && len(n.successors) <= deps.FewTasks; i++ {
+		if s := n.successors[i].to; s.kind == kernelKind {
+			g.visit(s)
+			if s.inBatch++; next == nil && g.admitsLocked(s, n) {
+				next = s
+			}
+		}
 	}
-	for _, e := range n.successors {
-		s := e.to
-		if s.kind != kernelKind {
-			continue
+	for ; next == nil && g.queued != nil && g.skipped < maxSkipped; g.queued = g.queued.newer {
+		s := g.queued
+		if s.kind == kernelKind {
+			g.visit(s)
 		}
-		if s.visit != walk {
-			s.visit, s.inBatch = walk, 0
-		}
-		s.inBatch++
-		if next == nil && s.phase == waiting && s.predecessors == s.inBatch+len(s.behind) && s.mayJoinLocked(n, w) && s.canFollowLocked(w) {
-			next = s
+		switch {
+		case s.kind == kernelKind && s.inBatch == joined:
+		case s.kind == kernelKind && s.priority == n.priority && !s.repeats(n) && g.admitsLocked(s, n):
+			next, g.skipped = s, 0
+			s.gathered, g.b.apart = true, append(g.b.apart, s)
+		default:
+			g.skipped++
 		}
 	}
 	return next
+}
+
+// letGoLocked lets the tasks leave the graph that b has kept there.
+func (b *batch) letGoLocked() {
+	for _, n := range b.apart {
+		if n.gathered = false; n.err != nil {
+			n.worker.rt.advanceLocked(n, n.worker.rt.now(), nil)
+		}
+	}
+	b.apart = recycle.Emptied(b.apart)
+}
+
+func (g *gathering) visit(n *node) {
+	if n.visit != g.walk {
+		n.visit, n.inBatch = g.walk, 0
+	}
+}
+
+// admitsLocked reports whether n may come after p, and follows only the batch and what is launched.
+func (g *gathering) admitsLocked(n, p *node) bool {
+	return n.phase <= ready && n.predecessors == n.inBatch+len(n.behind) && n.mayJoinLocked(p, g.w) && n.canFollowLocked(g.w)
 }
 
 // mayJoinLocked reports whether n may come after p in a batch on w.
@@ -175,17 +223,34 @@ func (b *batch) add(n *node, align int64) bool {
 		return false
 	}
 	for i := range n.operands {
-		op, at := &n.operands[i], 0
-		for at < len(b.shares) && !b.shares[at].take(op, align) {
-			at++
-		}
-		if at == len(b.shares) {
-			b.shares = append(b.shares, share{first: op, buffer: op.buffer, bytes: op.shape.Bounds(), writes: op.writes, task: len(b.nodes)})
-		}
+		op := &n.operands[i]
+		at := b.shareFor(op, align)
 		b.parts = append(b.parts, part{op.shape.Bounds(), int16(at), int16(len(b.nodes)), op.writes})
 	}
 	b.nodes = append(b.nodes, n)
 	return true
+}
+
+// shareFor returns the index of a share that serves op from now on.
+func (b *batch) shareFor(op *operand, align int64) int {
+	if at, ok := b.bySet[op.Set]; ok && b.shares[at].take(op, align) {
+		return int(at)
+	}
+	at := len(b.shares) - 1
+	for at >= max(0, len(b.shares)-fewShares) && !b.shares[at].take(op, align) {
+		at--
+	}
+	if at < max(0, len(b.shares)-fewShares) {
+		at = len(b.shares)
+		b.shares = append(b.shares, share{first: op, buffer: op.buffer, bytes: op.shape.Bounds(), writes: op.writes, task: len(b.nodes)})
+		if old := at - fewShares; old >= 0 {
+			if b.bySet == nil {
+				b.bySet = map[*deps.Set[*node, setNotes]]int16{}
+			}
+			b.bySet[b.shares[old].first.Set] = int16(old)
+		}
+	}
+	return at
 }
 
 // take makes s serve op, if it can. Bytes that no task writes never come under a write, as that
@@ -209,6 +274,7 @@ func (s *share) take(op *operand, align int64) bool {
 // cut leaves at most the first few tasks, with no merged share.
 func (b *batch) cut(tasks int) {
 	nodes := b.nodes
+	clear(b.bySet)
 	b.nodes, b.shares, b.parts = nodes[:0], recycle.Emptied(b.shares), b.parts[:0]
 	for _, n := range nodes[:tasks] {
 		if !b.add(n, 0) {
@@ -277,8 +343,8 @@ func (r *runner) keepBatchIfAligned(leases tracker.Leases) bool {
 }
 
 func (r *runner) dropBatch(pause int64) {
+	r.batchPause = pause * int64(1+len(r.batch.shares)/pauseShares)
 	r.batch.cut(0)
-	r.batchPause = pause
 }
 
 // startBatchLocked adds to f, which has the first task of b, the others up to one that was

@@ -124,7 +124,7 @@ func TestABatchEndsAtItsBounds(t *testing.T) {
 		"the same, but slower":  {500 * us, 1, 2, 4, 4},
 		"changing, and slower":  {500 * us, 2, 1000, 1, 1},
 		"much of the room":      {10 * us, 32, 40, 2, 5},
-		"many separate buffers": {10 * us, 100, 1000, 40, 48},
+		"many separate buffers": {10 * us, 100, 1000, 100, 125},
 	} {
 		t.Run(name, func(t *testing.T) {
 			machine{slowness: oneDevice, budget: c.room * tileBytes}.run(t, func(w *world) {
@@ -196,4 +196,27 @@ func TestKernelsThatTakeNoTimeRunAheadOnlySoFar(t *testing.T) {
 			t.Errorf("the first task that can be cancelled is number %d, want 1024 to 1536", running)
 		}
 	})
+}
+
+func TestTinyKernelsOfAGridShareLeases(t *testing.T) {
+	for _, width := range []int{3, 16, 100} {
+		machine{slowness: oneDevice}.run(t, func(w *world) {
+			const tasks = 4800
+			tiles, gate := w.blocks(2*width, 256), w.blocks(1, 4)[0]
+			for _, b := range tiles {
+				w.latency(lasting("a", us, update(b), read(b), read(gate)))
+			}
+			queueBehindALease(w, gate, tasks, func(i int) task.Task {
+				from := i / width % 2 * width
+				if i < width {
+					return lasting("a", us, update(tiles[width-from+i%width]), update(gate))
+				}
+				return lasting("a", us, update(tiles[width-from+i%width]), read(tiles[from+i%width]), read(tiles[from+(i+1)%width]))
+			})
+			before := w.leases()
+			w.wait()
+			atMost(w, "leases for each task", w.leases()-before, tasks, 0.75)
+			equal(w, contents(w, tiles[0])[:1], []uint32{uint32(1 + tasks/width)})
+		})
+	}
 }

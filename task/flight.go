@@ -95,7 +95,7 @@ func (f *flight) takeOffLocked(at instant, self *worker) {
 		n := f.nodes[i]
 		n.flight, n.event = f, ev
 		switch {
-		case i < len(f.events)-1 && len(n.successors) == 1:
+		case i < len(f.events)-1 && len(n.successors) == 1 && n.successors[0].to == f.nodes[i+1]:
 			n.open = true // its one successor is in f, and has no need to know
 		case !n.has(copiedBackArg):
 			q.worker.rt.openLocked(n, at, self)

@@ -30,6 +30,7 @@ type links struct {
 	successors   []edge
 	open         bool      // it is in the behind of its successors; see follow.go
 	visit        uint64    // the last of graph.walks that saw it
+	gathered     bool      // a runner may put it in a batch, so it must not leave
 	barrierOf    *releases // set for a barrier
 	partner      *node     // the other node of a task with a reduction, while both are in the graph
 }

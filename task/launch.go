@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/recycle"
@@ -24,8 +25,9 @@ type launchPlan struct {
 	mayMiss      bool    // the task may have to fetch bytes
 	after        []device.Event
 	inTheWay     []heldLease
-	written      []bool // by operand: a predecessor writes it
-	lacking      []bool // by operand: it is being fetched
+	wholly       []*flight // the batches that this one follows
+	written      []bool    // by operand: a predecessor writes it
+	lacking      []bool    // by operand: it is being fetched
 	launches     []device.Launch
 	args         []device.Arg // of those
 }
@@ -44,11 +46,11 @@ func (r *runner) prepareLaunchLocked(n *node, at instant) {
 	w := r.worker
 	r.follows, r.otherFlights, r.mayMiss = n.predecessors > 0, w.window.flights > 0, n.misses || w.hintingLocked()
 	r.written = append(r.written[:0], make([]bool, len(n.operands))...)
+	r.batch.gatherLocked(n)
 	r.flight = w.newFlightLocked(n, r.followLocked(n), at)
 	if !n.has(privateArg) && !n.alone {
 		w.window.launching, r.exclusive = true, true
 	}
-	r.batch.gatherLocked(n)
 	for i := 1; i < len(r.batch.nodes); i++ {
 		r.followLocked(r.batch.nodes[i])
 	}
@@ -59,14 +61,21 @@ func (r *runner) prepareLaunchLocked(n *node, at instant) {
 func (r *runner) followLocked(n *node) (q *queue) {
 	var previous *flight
 	for _, p := range n.launchedBeforeLocked() {
-		r.after = append(r.after, p.event)
 		f := p.flight // nil once it has landed
-		if f == nil || f == previous {
+		whole := f != nil && f.sharesLeases() && r.batch.sharesLeases()
+		if !whole {
+			r.after = append(r.after, p.event)
+		}
+		if f == nil || f == previous || whole && slices.Contains(r.wholly, f) {
 			continue
 		}
 		previous = f
 		if l := f.queue.launched; len(l) > 0 && l[len(l)-1] == f && (f.queue != r.worker.express() || !r.worker.yieldsToExpressLocked(n)) {
 			q = f.queue
+		}
+		if whole {
+			r.followWhollyLocked(f)
+			continue
 		}
 		for i := range f.shares {
 			s := &f.shares[i]
@@ -77,6 +86,15 @@ func (r *runner) followLocked(n *node) (q *queue) {
 		}
 	}
 	return q
+}
+
+// followWhollyLocked makes r's batch follow all of another. Comparing each task of one with each lease
+// of the other would cost more than their launches.
+func (r *runner) followWhollyLocked(f *flight) {
+	r.wholly, r.after, f.followed = append(r.wholly, f), append(r.after, f.events[len(f.events)-1]), true
+	for i := range f.shares {
+		r.inTheWay = append(r.inTheWay, heldLease{f, i})
+	}
 }
 
 // noteIfInTheWay notes a lease, which is for held, if it conflicts with n.
@@ -114,8 +132,10 @@ func (r *runner) endPlanLocked() {
 	if r.batchPause > 0 {
 		r.worker.window.noBatchUntil = r.flight.nodes[0].seq + r.batchPause
 	}
+	r.batch.letGoLocked()
 	r.batch.cut(0)
 	r.flight, r.exclusive, r.follows, r.batchPause = nil, false, false, 0
+	r.wholly = recycle.Emptied(r.wholly)
 	r.after, r.inTheWay, r.lacking = recycle.Emptied(r.after), recycle.Emptied(r.inTheWay), r.lacking[:0]
 }
 

@@ -28,12 +28,12 @@ var phases = [...]struct {
 	next  []phase
 	stage estimate.Stage
 }{
-	// A task starts straight from waiting in a batch. It leaves early if it has failed, or is a join.
+	// In a batch, a task starts straight from any of the first three. It leaves early if it has failed, or is a join.
 	waiting: {[]phase{due, started, leaving}, estimate.Placed},
 	// A task goes back to waiting if its device skips a predecessor.
-	due: {[]phase{ready, waiting, leaving}, estimate.Near},
+	due: {[]phase{ready, waiting, started, leaving}, estimate.Near},
 	// A task is ready anew once its predecessors have ended, and due again if it moves.
-	ready: {[]phase{taken, ready, due, waiting}, estimate.Near},
+	ready: {[]phase{taken, ready, due, waiting, started}, estimate.Near},
 	// A task that has not run goes back to waiting if it is to be tried again.
 	taken:   {[]phase{started, parked, landed, waiting}, estimate.Active},
 	parked:  {[]phase{started, landed, waiting}, estimate.Placed},
@@ -81,8 +81,11 @@ func (n *node) setPhaseLocked(to phase, at instant) {
 	case taken:
 		h.setStateLocked(Fetching, at)
 	case started:
-		if from == waiting {
-			h.entered[Ready], h.entered[Fetching] = at, at
+		if from < ready {
+			h.entered[Ready] = at
+		}
+		if from <= ready {
+			h.entered[Fetching] = at
 		}
 		h.setStateLocked(Running, at)
 	}

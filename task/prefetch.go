@@ -39,8 +39,13 @@ func (w *worker) pickPrefetchLocked(reads []tracker.Access) []tracker.Access {
 				}
 			}
 		}
-		if bytes > 0 && w.window.fetching+bytes > n.placed.room/fetchShare {
-			reads = reads[:0] // it fetches for itself, in its turn
+		// Bytes in transit take the place of some that could stay.
+		share := int64(windowShare)
+		if w.window.fetchers < 2 {
+			share = fetchShare
+		}
+		if bytes > 0 && w.window.fetching+bytes > n.placed.room/share {
+			return reads[:0]
 		} else if bytes > 0 {
 			n.prefetched = bytes
 			w.window.countFetch(bytes, 1)

@@ -30,20 +30,24 @@ var everyRow = flag.Bool("all", false, "let TestSim run every row")
 // simBounds are the most that each row may take on sim: its time against the floor, and its uploads
 // against the least. The rows of tasks vary by up to 4% with the order in which goroutines run.
 var simBounds = map[string]struct{ time, bytes float64 }{
-	"gemm4096/tasks/pinned":  {1.14, 1.13},
-	"gemm4096/tasks/plain":   {1.14, 1.13},
-	"gemm4096/leases/pinned": {1.54, 1.50},
-	"gemm2048/tasks/pinned":  {1.06, 1.04},
-	"gemm2048/tasks/plain":   {1.06, 1.04},
-	"layers/leases/pinned":   {1.08, 1.08},
-	"layers/leases/plain":    {1.08, 1.08},
-	"layers/prefetch/pinned": {1.10, 1.10},
-	"layers/prefetch/plain":  {1.10, 1.10},
-	"layers/tasks/pinned":    {1.12, 1.11},
-	"layers/tasks/plain":     {1.12, 1.11},
-	"stream/leases/plain":    {1.01, 1},
-	"tiny/tasks/ring":        {1.01, 0},
-	"tiny/tasks/fresh":       {1.01, 0},
+	"gemm4096/tasks/pinned":   {1.14, 1.13},
+	"gemm4096/tasks/plain":    {1.14, 1.13},
+	"gemm4096/leases/pinned":  {1.54, 1.50},
+	"gemm2048/tasks/pinned":   {1.06, 1.04},
+	"gemm2048/tasks/plain":    {1.06, 1.04},
+	"layers/leases/pinned":    {1.08, 1.08},
+	"layers/leases/plain":     {1.08, 1.08},
+	"layers/prefetch/pinned":  {1.10, 1.10},
+	"layers/prefetch/plain":   {1.10, 1.10},
+	"layers/tasks/pinned":     {1.12, 1.11},
+	"layers/tasks/plain":      {1.12, 1.11},
+	"stream/leases/plain":     {1.01, 1},
+	"tiny/tasks/ring":         {1.01, 0},
+	"tiny/tasks/grid16":       {1.01, 0},
+	"tiny/tasks/grid16apart":  {1.01, 0},
+	"tiny/tasks/grid512":      {1.01, 0},
+	"tiny/tasks/grid512apart": {1.01, 0},
+	"tiny/tasks/fresh":        {1.01, 0},
 }
 
 // bounded returns a row that also checks its result against simBounds.
@@ -66,7 +70,7 @@ func bounded(t *testing.T, plain row) row {
 
 // With -v this shows how well the library overlaps its work, in exact simulated time.
 func TestSim(t *testing.T) {
-	only, want := "4096/.*/pinned|layers/.*/plain|stream|tiny", 8
+	only, want := "4096/.*/pinned|layers/.*/plain|stream|tiny", 12
 	if *everyRow {
 		only, want = ".", len(allRows())-1 // cuBLASXt needs CUDA
 	}

@@ -23,6 +23,10 @@ func tinyRows() []row {
 	return []row{
 		{"tiny/tasks/ring", func(r *rig) result { return r.tiny(64) }},
 		{"tiny/tasks/fresh", func(r *rig) result { return r.tiny(tinyLaunches/r.scale + 1) }}, // no range repeats in a run
+		{"tiny/tasks/grid16", func(r *rig) result { return r.tinyGrid(16, false) }},
+		{"tiny/tasks/grid16apart", func(r *rig) result { return r.tinyGrid(16, true) }},
+		{"tiny/tasks/grid512", func(r *rig) result { return r.tinyGrid(512, false) }},
+		{"tiny/tasks/grid512apart", func(r *rig) result { return r.tinyGrid(512, true) }},
 	}
 }
 
@@ -96,9 +100,13 @@ func (r *rig) tiny(windows int) (res result) {
 			},
 		}, f)
 	})
+	return res.forEachOf(launches)
+}
+
+func (res result) forEachOf(launches int) result {
 	each := func(d time.Duration) float64 { return d.Seconds() * 1e6 / float64(launches) }
 	res.note = fmt.Sprintf("%.1f µs for each of %d; the floor is the driver's launch and event, called from Go: %.1f µs",
-		each(res.median().took), launches, each(f.resident))
+		each(res.median().took), launches, each(res.floor.resident))
 	return res
 }
 
