@@ -36,6 +36,7 @@ type options struct {
 	dir, random, prompt, backend string
 	tokens                       int
 	budget, hostBudget           backend.Size // zero for none
+	compress                     bool
 }
 
 var errUsage = errors.New("bad arguments")
@@ -49,6 +50,7 @@ func parse(args []string) (o options, err error) {
 	flags.StringVar(&o.backend, "backend", "auto", "auto|cuda|opencl|sim")
 	flags.Var(&o.budget, "budget", "memory to use on the device, such as 6GiB (default all)")
 	flags.Var(&o.hostBudget, "host-budget", "memory to use on the host (default no limit)")
+	flags.BoolVar(&o.compress, "compress", false, "keep bfloat16 weights in three quarters of their size, with no loss")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -129,12 +131,16 @@ func generate(ctx context.Context, o options, prompt []int, emit func(token int)
 		return r, err
 	}
 	defer func() { err = errors.Join(err, rt.Close(context.WithoutCancel(ctx))) }()
-	m, err := newModel(t, rt, dev.Info(), files, len(prompt), o.tokens)
+	start := time.Now()
+	m, err := newModel(ctx, t, rt, gpu, files, len(prompt), o)
 	if err != nil {
 		return r, err
 	}
 
-	r = report{device: dev.Info(), library: m.library, weights: m.bytesPerToken, room: gpu.Room(), hostRoom: t.Host().Room()}
+	r = report{device: dev.Info(), library: m.library, weights: m.perToken, loading: time.Since(start), room: gpu.Room(), hostRoom: t.Host().Room()}
+	if o.hostBudget == 0 {
+		r.uncounted = m.all.coded
+	}
 	for _, token := range prompt {
 		m.feed(ctx, token)
 	}
@@ -143,6 +149,7 @@ func generate(ctx context.Context, o options, prompt []int, emit func(token int)
 		if err != nil {
 			return r, err
 		}
+		r.scratch = gpu.Stats().Held
 		r.note(reading{time.Now(), gpu.Stats().Uploaded, t.Disk().Stats().Downloaded, t.Host().Stats().Peak})
 		if err := emit(token); err != nil || slices.Contains(files.EOS, token) {
 			return r, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -54,6 +55,56 @@ func TestEveryLayoutEqualsPlainGo(t *testing.T) {
 					t.Errorf("got %v, want %v", got, want)
 				}
 			})
+		}
+	}
+}
+
+func TestCompressionChangesNoTokenAndUploadsLess(t *testing.T) {
+	tiny := t.TempDir()
+	testdev.OK(t, writeRandom(t.Context(), tiny, "tiny"))
+	for _, on := range backends {
+		t.Run(on, func(t *testing.T) {
+			o := options{dir: tiny, backend: on, tokens: 8, budget: 400 << 10}
+			want, plain := tokensOf(t, o, []int{1, 2})
+			o.compress = true
+			got, r := tokensOf(t, o, []int{1, 2})
+			before, _, _, _ := plain.perToken()
+			if uploaded, least, _, _ := r.perToken(); !slices.Equal(got, want) || uploaded >= before || uploaded < least {
+				t.Errorf("got %v and\n%v\nwant %v and fewer bytes than\n%v", got, r, want, plain)
+			}
+		})
+	}
+}
+
+func TestCompressionLeavesOtherTypesPlain(t *testing.T) {
+	wide := small
+	wide.Vocabulary = 2000 // small tensors would not shrink
+	for typ, name := range typeNames {
+		_, r := tokensOf(t, options{dir: writeModel(t, wide, dtype(typ), 1), backend: "sim", tokens: 1, compress: true}, []int{1})
+		if coded := r.weights.coded > 0; coded != (dtype(typ) == bfloat16Type) {
+			t.Errorf("%s: %+v", name, r.weights)
+		}
+	}
+}
+
+// The bounds lie around the figures of SmolLM2-135M's matrices, which are 3.2% and 0.03%.
+func TestRandomExponentsSpreadAsRealOnesDo(t *testing.T) {
+	const n = 1 << 20
+	var counts [256]int
+	for random, i := rand.New(rand.NewPCG(1, 2)), 0; i < n; i++ {
+		counts[drawWeight(random, randomModels["7b"].Hidden)>>7&0xff]++
+	}
+	for size, want := range map[int][2]float64{7: {3, 3.5}, 15: {0.02, 0.04}} {
+		most := 0
+		for lo := range len(counts) - size {
+			inside := 0
+			for _, count := range counts[lo : lo+size] {
+				inside += count
+			}
+			most = max(most, inside)
+		}
+		if got := 100 * float64(n-most) / n; got < want[0] || got > want[1] {
+			t.Errorf("%.3f%% lie outside the best %d exponents, want %v", got, size, want)
 		}
 	}
 }

@@ -5,22 +5,28 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/residency/residency/device"
+	"github.com/residency/residency/compress"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
 )
 
 type vector = tracker.Buffer[float32]
 
-// A matrix is weights in a file.
+// A matrix is weights, either in a file or compressed.
 type matrix struct {
-	*tracker.Buffer[byte]
+	file       *tracker.Buffer[byte]
+	compressed *compress.Matrix
 	typ        dtype
 	rows, cols int
 }
 
-func (w matrix) readRows(lo, hi int) task.Arg {
-	return task.Data(w.Read(lo*w.cols*w.typ.size(), hi*w.cols*w.typ.size()))
+// readRows returns some rows of w as an argument of the next launch.
+func (m *model) readRows(w matrix, lo, hi int) task.Arg {
+	if w.compressed != nil {
+		m.rows = append(m.rows, w.compressed.Rows(lo, hi))
+		return task.Arg{} // the decoder fills it in
+	}
+	return task.Data(w.file.Read(lo*w.cols*w.typ.size(), hi*w.cols*w.typ.size()))
 }
 
 type layer struct {
@@ -40,9 +46,15 @@ type model struct {
 	library string // that makes the products
 	err     error
 
+	tileBytes int
+
+	coder   *compress.Coder // nil unless weights are to be compressed
+	decoder *compress.Decoder
+	rows    []compress.Rows // for the next launch
+
 	embedding, norm, head matrix
 	layers                []layer
-	bytesPerToken         int64
+	all, perToken         weightBytes
 
 	angles                                        *vector
 	x, normed, q, k, v, scores, mixed, gated, ups *vector
@@ -52,13 +64,17 @@ type model struct {
 	prompt int   // how many of them are the prompt
 }
 
-func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *checkpoint, prompt, more int) (*model, error) {
-	m, positions := &model{config: files.config, tracker: t, rt: rt, files: files, prompt: prompt}, prompt+more
-	m.program, m.library = newProgram(info)
+func newModel(ctx context.Context, t *tracker.Tracker, rt *task.Runtime, gpu *tracker.Memory, files *checkpoint, prompt int, o options) (*model, error) {
+	m, positions := &model{config: files.config, tracker: t, rt: rt, files: files, decoder: compress.NewDecoder(t), prompt: prompt}, prompt+o.tokens
+	if o.compress {
+		m.coder = compress.NewCoder(t)
+	}
+	m.program, m.library = newProgram(gpu.Device().Info())
+	m.tileBytes = int(min(16<<20, gpu.Room()/16)) // larger tiles would take the room of weights that could stay
 	queries, keys := m.Heads*m.HeadSize, m.KeyHeads*m.HeadSize
 	for i := 0; i < m.Layers && m.err == nil; i++ {
 		weights := func(name string, shape ...int) matrix {
-			return m.weights(fmt.Sprintf("model.layers.%d.%s.weight", i, name), shape...)
+			return m.weights(ctx, fmt.Sprintf("model.layers.%d.%s.weight", i, name), shape...)
 		}
 		m.layers = append(m.layers, layer{
 			weights("input_layernorm", m.Hidden), weights("self_attn.q_proj", queries, m.Hidden), weights("self_attn.k_proj", keys, m.Hidden),
@@ -68,12 +84,16 @@ func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *che
 			m.allocate("cache", positions*2*keys, 1), // it is written, so evicting it would cost twice
 		})
 	}
-	m.norm = m.weights("model.norm.weight", m.Hidden)
+	m.norm = m.weights(ctx, "model.norm.weight", m.Hidden)
 	embedding, head := files.ends()
-	m.embedding = m.weights(embedding, m.Vocabulary, m.Hidden)
+	before := m.perToken
+	m.embedding = m.weights(ctx, embedding, m.Vocabulary, m.Hidden)
 	if m.head = m.embedding; head != embedding && m.err == nil {
-		m.bytesPerToken -= int64(m.embedding.Len()) // a token uses one row of it
-		m.head = m.weights(head, m.Vocabulary, m.Hidden)
+		m.perToken = before // a token uses one row of the embedding
+		m.head = m.weights(ctx, head, m.Vocabulary, m.Hidden)
+	}
+	if m.coder != nil {
+		m.err = cmp.Or(m.err, m.coder.Close(ctx))
 	}
 	if m.err != nil {
 		return nil, m.err
@@ -92,7 +112,7 @@ func newModel(t *tracker.Tracker, rt *task.Runtime, info device.Info, files *che
 }
 
 // weights registers a tensor, which must have the given shape.
-func (m *model) weights(name string, shape ...int) (w matrix) {
+func (m *model) weights(ctx context.Context, name string, shape ...int) (w matrix) {
 	t, err := m.files.find(name, shape)
 	if m.err = cmp.Or(m.err, err); m.err != nil {
 		return w
@@ -101,8 +121,13 @@ func (m *model) weights(name string, shape ...int) (w matrix) {
 	if len(shape) == 2 {
 		w.rows = shape[0]
 	}
-	w.Buffer, m.err = tracker.RegisterFile[byte](m.tracker, t.file, t.offset, int(t.size), tracker.ReadOnly(), tracker.Label("weights"))
-	m.bytesPerToken += t.size
+	if m.coder != nil && t.typ == bfloat16Type {
+		w.compressed, m.err = m.coder.File(ctx, t.file, t.offset, compress.Spec{Rows: w.rows, Cols: w.cols, Label: "weights"})
+	} else {
+		w.file, m.err = tracker.RegisterFile[byte](m.tracker, t.file, t.offset, int(t.size), tracker.ReadOnly(), tracker.Label("weights"))
+	}
+	m.all.add(t.size, w.compressed)
+	m.perToken.add(t.size, w.compressed)
 	return w
 }
 
@@ -122,7 +147,7 @@ func (m *model) feed(ctx context.Context, token int) {
 	heads := func(position int) task.Arg {
 		return task.ValueOf(headLayout{int32(m.Heads), int32(m.KeyHeads), int32(m.HeadSize), int32(position)})
 	}
-	m.launch(ctx, "widen", m.Hidden, write(m.x), m.embedding.readRows(token, token+1), number(m.embedding.typ))
+	m.launch(ctx, "widen", m.Hidden, write(m.x), m.readRows(m.embedding, token, token+1), number(m.embedding.typ))
 	for _, l := range m.layers {
 		m.normalize(ctx, l.attentionNorm)
 		m.multiply(ctx, m.q.Write, l.query, m.normed)
@@ -165,7 +190,7 @@ func (m *model) next(ctx context.Context) (int, error) {
 }
 
 func (m *model) normalize(ctx context.Context, w matrix) {
-	m.launch(ctx, "rmsnorm", m.Hidden, write(m.normed), read(m.x), w.readRows(0, 1), number(w.typ), task.Value(m.Epsilon))
+	m.launch(ctx, "rmsnorm", m.Hidden, write(m.normed), read(m.x), m.readRows(w, 0, 1), number(w.typ), task.Value(m.Epsilon))
 }
 
 // multiply sets y to w × x.
@@ -178,15 +203,15 @@ func (m *model) add(ctx context.Context, w matrix, x *vector) { m.product(ctx, m
 
 // product goes through w in tiles of whole rows, so that no task needs much of a budget.
 func (m *model) product(ctx context.Context, y func(lo, hi int) tracker.Access, w matrix, x *vector, add int) {
-	const tileBytes, rowMultiple = 16 << 20, 128     // that many results keep the next ones aligned
+	const rowMultiple = 128                          // that many results keep the next ones aligned
 	if m.library == cuBLAS && w.typ != float32Type { // it wants both factors in one type
 		m.launch(ctx, "narrow", w.cols, update(m.narrowed), read(x), number(w.typ))
 		x = m.narrowed
 	}
-	step := max(1, tileBytes/(w.cols*w.typ.size())/rowMultiple) * rowMultiple
+	step := max(1, m.tileBytes/(w.cols*w.typ.size())/rowMultiple) * rowMultiple
 	for lo := 0; lo < w.rows; lo += step {
 		hi := min(lo+step, w.rows)
-		m.launch(ctx, "product", hi-lo, task.Data(y(lo, hi)), read(x), w.readRows(lo, hi), number(w.typ), number(w.cols), number(add))
+		m.launch(ctx, "product", hi-lo, task.Data(y(lo, hi)), read(x), m.readRows(w, lo, hi), number(w.typ), number(w.cols), number(add))
 	}
 }
 
@@ -194,10 +219,11 @@ func (m *model) product(ctx context.Context, y func(lo, hi int) tracker.Access, 
 func (m *model) launch(ctx context.Context, kernel string, n int, args ...task.Arg) {
 	const group = 32
 	if m.err == nil {
-		_, m.err = m.rt.Submit(ctx, task.Task{
+		_, m.err = m.decoder.Submit(ctx, m.rt, task.Task{
 			Kernel: m.program.Kernel(kernel), Global: [3]int{(n + group - 1) / group * group}, Local: [3]int{group}, Args: append(args, number(n)),
-		})
+		}, m.rows...)
 	}
+	m.rows = m.rows[:0]
 }
 
 func read(v *vector) task.Arg   { return task.Data(v.Read(0, v.Len())) }

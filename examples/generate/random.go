@@ -33,7 +33,7 @@ func writeRandom(ctx context.Context, dir, name string) error {
 	const length = 1 << 20
 	random, noise := rand.New(rand.NewPCG(1, 2)), make([]byte, 0, 2*length)
 	for range length {
-		noise = binary.LittleEndian.AppendUint16(noise, uint16(math.Float32bits(float32(2*random.NormFloat64()/math.Sqrt(float64(c.Hidden))))>>16))
+		noise = binary.LittleEndian.AppendUint16(noise, drawWeight(random, c.Hidden))
 	}
 	one := []byte{0x80, 0x3f}
 	return writeTensors(filepath.Join(dir, singleFile), c.tensors(bfloat16Type), func(t tensor, w *bufio.Writer) error {
@@ -48,6 +48,15 @@ func writeRandom(ctx context.Context, dir, name string) error {
 		}
 		return ctx.Err()
 	})
+}
+
+// drawWeight returns a bfloat16 that is normal, at a scale that varies as it does among the rows
+// and columns of a trained model. With one scale, exponents would spread less than real ones and
+// flatter -compress.
+func drawWeight(random *rand.Rand, width int) uint16 {
+	const spread = 0.33 // of the scale's logarithm; it fits SmolLM2-135M
+	scale := 2 / math.Sqrt(float64(width)) * math.Exp(spread*random.NormFloat64()-spread*spread)
+	return uint16(math.Float32bits(float32(scale*random.NormFloat64())) >> 16)
 }
 
 // tensors lists those of a model.
