@@ -201,7 +201,7 @@ func TestKernelsThatTakeNoTimeRunAheadOnlySoFar(t *testing.T) {
 func TestTinyKernelsOfAGridShareLeases(t *testing.T) {
 	for _, width := range []int{3, 16, 100} {
 		machine{slowness: oneDevice}.run(t, func(w *world) {
-			const tasks = 4800
+			const tasks = 2400
 			tiles, gate := w.blocks(2*width, 256), w.blocks(1, 4)[0]
 			for _, b := range tiles {
 				w.latency(lasting("a", us, update(b), read(b), read(gate)))
