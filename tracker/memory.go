@@ -139,8 +139,9 @@ func (m *Memory) Hint(a Access, next int64) error { return m.core().Hint(a.core(
 // writes them back ahead of need. For a Write it only allocates.
 //
 // Like a Try, it fails rather than wait for a lease. Nor does it evict what was
-// prefetched and not yet used, until many prefetches have failed for that reason or as many
-// replicas have come as m holds. A copy that fails later is left to the next acquire.
+// prefetched and not yet used, until many prefetches have failed for that reason or more
+// replicas have come than m holds. It leaves room for the acquire of an earlier prefetch that was
+// refused. A copy that fails later is left to the next acquire.
 func (m *Memory) Prefetch(ctx context.Context, a Access) error {
 	return m.core().Prefetch(ctx, a.core())
 }

@@ -1,6 +1,7 @@
 package tracker_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -61,8 +62,9 @@ func (p *pipeline) use(b *buffer, write, async bool) device.Event {
 // A style is one way to call the tracker in a loop.
 type style struct {
 	async    bool
-	prefetch int // how far ahead
-	inFlight int // kernels, before the caller waits for one; zero for no limit
+	prefetch int  // how far ahead
+	inFlight int  // kernels, before the caller waits for one; zero for no limit
+	tight    bool // a prefetch may find no room
 }
 
 func (s style) String() string {
@@ -94,7 +96,9 @@ func (p *pipeline) loop(bufs []*buffer, s style, write bool) passCost {
 			p.ok(events[i-s.inFlight].Wait(p.ctx))
 		}
 		if b := bufs[(i+s.prefetch)%len(bufs)]; s.prefetch > 0 {
-			p.ok(p.m.Prefetch(p.ctx, b.Read(0, b.Len())))
+			if err := p.m.Prefetch(p.ctx, b.Read(0, b.Len())); !s.tight || !errors.Is(err, tracker.ErrOutOfMemory) {
+				p.ok(err)
+			}
 		}
 		events = append(events, p.use(bufs[i%len(bufs)], write, s.async))
 	}

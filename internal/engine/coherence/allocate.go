@@ -20,6 +20,7 @@ type allocation struct {
 	left   int64    // the aligned bytes of those that have had no demand
 	block  []*group // those that the latest demand is for
 	demand room.Demand
+	margin room.Margin           // of a prefetch, which has one group
 	refers map[room.Replica]bool // nil until needed
 	misses int                   // zero until needed
 
@@ -31,7 +32,7 @@ type allocation struct {
 }
 
 func (a *allocation) resetAllocation() {
-	a.sources, a.extended = nil, nil
+	a.sources, a.extended, a.margin = nil, nil, room.Margin{}
 	if a.block == nil { // it has made no demand
 		return
 	}
@@ -95,7 +96,7 @@ func (q *Request) NextDemand() (*Memory, *room.Demand) {
 	q.block = q.todo[q.next:][:q.shapeBlock(m.Room, q.todo[q.next:q.end])]
 	q.next += len(q.block)
 	q.left -= m.Room.Aligned(d.Block.Size)
-	d.More, d.Heir = q.left, len(q.block) == 1 && g.async && q.total <= maxHeirs
+	d.Margin, d.More, d.Heir = q.margin, q.left, len(q.block) == 1 && g.async && q.total <= maxHeirs
 	q.refers, q.misses = nil, 0
 	return m, d
 }
@@ -188,6 +189,9 @@ func (q *Request) LetGo(short *room.Shortage) (avoids bool) {
 	defer q.unlock()
 	if short != nil && short.Avoidable && q.excessLocked(short.Room) >= short.Excess {
 		q.Exact, avoids = true, true
+	}
+	if g := q.groups[0]; short != nil && short.NeedsRelease && !avoids && q.Purpose == ForPrefetch && g.planned {
+		short.Room.Skip(g.replica, g.size())
 	}
 	q.unrefLocked()
 	return avoids

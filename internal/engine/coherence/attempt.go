@@ -187,6 +187,9 @@ func (q *Request) planReplicaLocked(g *group) {
 	}
 	r = p.State.newReplicaLocked(p.mem, shape, g.padIn(shape))
 	g.planned = true
+	if q.Purpose == ForPrefetch {
+		q.margin = p.mem.Room.MarginFor(r)
+	}
 	g.refLocked(r)
 	q.surveyLocked(g)
 	p.State.addReplicaLocked(r)

@@ -73,6 +73,7 @@ type List[R Replica] struct {
 	ranked          int    // entries that the policy has
 	doubtful        int    // of those
 	refused         int    // prefetches that found no room, since one was last used
+	skips           []skip // oldest first
 	last, cursor    int    // entries that are put last, and the id at which NextLast goes on
 
 	levels *btree.BTreeG[level] // by priority; empty while extras is nil
@@ -125,6 +126,9 @@ func (l *List[R]) Remove(e *Entry, forRoom bool) (wasted bool) {
 // Rank offers e to the policy. The ID of about is filled in.
 func (l *List[R]) Rank(e *Entry, about evict.Entry) {
 	about.ID = e.id
+	if l.endSkips(about.Key) {
+l.refused = 0 // the caller does use what it prefetches
+}
 	l.enterLevel(e.id, about.Priority)
 	l.ranked++
 	l.countDoubt(e, 1)
@@ -202,10 +206,10 @@ func (l *List[R]) Prefetched(e *Entry, missed bool) {
 }
 
 // Refused reports a prefetch that found no room, because it may not evict expected entries. If
-// that keeps happening and none of them is acquired, they stop being expected.
+// that keeps happening and none of them is acquired, they stop being expected, and skips end.
 func (l *List[R]) Refused() {
 	if l.refused++; l.refused > 2*l.Len() {
-		l.refused = 0
+		l.refused, l.skips = 0, nil
 		for r := range l.All {
 			r.Entry().state &^= expected
 		}

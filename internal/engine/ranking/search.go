@@ -45,9 +45,11 @@ func (l *List[R]) candidate(r R) Candidate[R] {
 	return Candidate[R]{r, l.priorityOf(e.id), l.Expected(e), e.worth&doubtful != 0, max(e.born, e.acquired), int(l.added - e.serial)}
 }
 
-// Expected reports whether e was prefetched of late, and has not been acquired since.
+// Expected reports whether e was prefetched of late, and has not been acquired since. Skips make
+// that last longer: their bytes come first, and show that the caller looks further ahead than the list
+// is long: TestPrefetchingFurtherThanTheBudgetHoldsCostsNoUploads.
 func (l *List[R]) Expected(e *Entry) bool {
-	return e.state&expected != 0 && int(l.added-e.serial) < l.Len()
+	return e.state&expected != 0 && int(l.added-e.serial) < l.Len()+2*len(l.skips)
 }
 
 // Next appends up to n more entries to batch, which is empty: lower priorities first, and within

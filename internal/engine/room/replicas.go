@@ -69,6 +69,7 @@ func (r *Room) Remove(rep Replica, forRoom bool) {
 	r.removed.Add(1)
 	r.lock()
 	defer r.mu.Unlock()
+	r.skipIfExpectedLocked(rep, forRoom)
 	if r.ranking.Remove(rep.Entry(), forRoom) {
 		rep.Account().Add(ledger.PrefetchesWasted, 1)
 	}
@@ -91,6 +92,7 @@ func (r *Room) GiveUp(rep Replica, forRoom bool) alloc.Block {
 	r.lock()
 	defer r.mu.Unlock()
 	block := rep.Slot().block
+	r.skipIfExpectedLocked(rep, forRoom)
 	r.ranking.Unrank(rep.Entry(), forRoom)
 	r.setBlockLocked(rep, alloc.Block{})
 	return block

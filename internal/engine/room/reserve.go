@@ -26,8 +26,9 @@ type Demand struct {
 
 	// The rest are for the replicas of a request.
 	Set      Set
-	Heir     bool // one victim's block could serve before its eviction has ended; see Choice.Donor
-	Prefetch bool // it must not evict what another prefetch has brought
+	Heir     bool   // one victim's block could serve before its eviction has ended; see Choice.Donor
+	Prefetch bool   // it must not evict what another prefetch has brought
+	Margin   Margin // of a prefetch
 
 	tries  int
 	choice Choice
@@ -149,7 +150,7 @@ func (r *Room) take(ctx context.Context, d *Demand) (err error) {
 	var block alloc.Block
 	switch d.For {
 	case ForBlock:
-		block, err = r.Pool.Alloc(ctx, &d.Block)
+		block, err = r.takeBlock(ctx, d)
 	case ForBytes, ForStaging:
 		err = r.Pool.Reserve(ctx, d.Less)
 	case ForBudget:
@@ -177,6 +178,17 @@ func (r *Room) take(ctx context.Context, d *Demand) (err error) {
 		r.queue.WakeAll() // some may never fit now
 	}
 	return err
+}
+
+func (r *Room) takeBlock(ctx context.Context, d *Demand) (alloc.Block, error) {
+	block, err := r.Pool.Alloc(ctx, &d.Block)
+	if err != nil {
+		return block, err
+	}
+	if err = r.checkMargin(d, nil); err != nil {
+		r.FreeBlock(block)
+	}
+	return block, err
 }
 
 // findRoom looks for room that d lacks: with other processes, among the replicas, and in staging.
@@ -209,7 +221,11 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		if shared {
 			r.share.reportLack(lack)
 		}
-		return s.choose(), false, nil
+		c := s.choose()
+		if err := r.checkMargin(d, c); err != nil {
+			return nil, false, err
+		}
+		return c, false, nil
 	case d.Reach != AnyVictim:
 		return nil, false, nil
 	case shared && r.share.grow(s.scan.Lack(), alloc.Request{}):
