@@ -94,6 +94,9 @@ func (mb member) GiveBack(ctx context.Context, n int64, wait bool) (given int64)
 	for {
 		err := m.reserve(ctx, &d, nil)
 		short, isShort := fault.As[*room.Shortage](err)
+		if isShort && short.Unsaved != nil && !short.NeedsRelease { // nothing would wake it, but a later call may save that
+			err, isShort = short.Unsaved, false
+		}
 		switch given = n - d.Less; {
 		case given > 0 || ctx.Err() != nil || isShort && !wait:
 			return given

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,7 +20,7 @@ func evictAll(ctx context.Context, all []coherence.Eviction) error {
 	for {
 		lacks, err := advance(ctx, all)
 		if err == nil {
-			err = supply(ctx, lacks)
+			err = supplyEvictions(ctx, all, lacks)
 		}
 		if err != nil {
 			abandon(all, err)
@@ -28,6 +29,49 @@ func evictAll(ctx context.Context, all []coherence.Eviction) error {
 			return err
 		}
 	}
+}
+
+// supplyEvictions is supply for write-backs. Their demands are part of the call that wants the
+// evictions, or each would try every unsaved replica of the host again.
+func supplyEvictions(ctx context.Context, all []coherence.Eviction, lacks []*coherence.Lack) error {
+	for _, l := range lacks {
+		l.Since = all[0].Since
+	}
+	return supply(ctx, lacks)
+}
+
+// evictIdle is evictAll for replicas whose write-backs need no room.
+func evictIdle(ctx context.Context, all []coherence.Eviction) error {
+	_, err := advance(ctx, all)
+	abandon(all, cmp.Or(err, coherence.ErrInUse))
+	return err
+}
+
+// evictVictims runs the evictions for d with evict. A victim that cannot be saved is no error: its
+// room hears of that, and names another. The only error is the end of ctx.
+func evictVictims(ctx context.Context, d *room.Demand, all []coherence.Eviction, evict func(context.Context, []coherence.Eviction) error) error {
+	for i := range all {
+		all[i].Since = d.Since
+	}
+	err := evict(ctx, all)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	d.VictimFailed()
+	if len(all) == 1 {
+		all[0].Replica.SetUnsaved(err)
+		return nil
+	}
+	// They fail together, so each has to go alone to show which is at fault.
+	for i := range all {
+		if e := &all[i]; e.Stage == coherence.Failed {
+			*e = coherence.Eviction{Replica: e.Replica, Reason: e.Reason}
+			if err := evictVictims(ctx, d, all[i:i+1], evict); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // evictOne is evictAll for one replica, which gives coherence.ErrInUse if that is in use.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/residency/residency/internal/engine/coherence"
@@ -47,6 +48,9 @@ func (q *request) miss(m *Memory, as []Access, out []Lease) error {
 			EndLease(&out[i], coherence.Cancel, nil)
 		}
 		q.undo(m, as, err)
+		if slices.ContainsFunc(q.Parts, lostItsPromise) { // the caller has not seen that address
+			return q.t.newRequest(q.ctx, q.Purpose).miss(m, as, out)
+		}
 		return err
 	}
 	q.fetchLater()
@@ -64,6 +68,15 @@ func (q *request) miss(m *Memory, as []Access, out []Lease) error {
 		spareRequests.Put(q)
 	}
 	return nil
+}
+
+// lostItsPromise reports whether p lies in a replica whose promise has been broken.
+func lostItsPromise(p *coherence.Part) bool {
+	if p.Promise == nil || p.Async() {
+		return false
+	}
+	_, broken := p.Promise.Poll()
+	return broken != nil
 }
 
 // take checks the accesses, and attempts q until it is granted or has failed.

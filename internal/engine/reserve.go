@@ -29,7 +29,7 @@ func (m *Memory) reserve(ctx context.Context, d *room.Demand, q *request) error 
 			}
 		}
 		var s event.Stall
-		err = m.evictChosen(ctx, c, &s)
+		err = m.evictChosen(ctx, d, c, &s)
 		if q != nil && !q.late { // nobody waits for a late prefetch
 			q.On(&m.mem).CountStall(s)
 		}
@@ -45,7 +45,7 @@ const eventPatience = 100 * time.Millisecond
 
 // evictChosen evicts the victims of c, or returns nil once they have taken too long. It waits for
 // their events first, so that they serve leases meanwhile.
-func (m *Memory) evictChosen(ctx context.Context, c *room.Choice, s *event.Stall) error {
+func (m *Memory) evictChosen(ctx context.Context, d *room.Demand, c *room.Choice, s *event.Stall) error {
 	patient := ctx
 	if c.PassedIdle {
 		var stop func()
@@ -63,7 +63,7 @@ func (m *Memory) evictChosen(ctx context.Context, c *room.Choice, s *event.Stall
 	}
 	all := spareEvictions.Get().(*[]coherence.Eviction)
 	*all = evictionsOf(*all, c.Victims, coherence.ForRoom)
-	err := evictAll(ctx, *all)
+	err := evictVictims(ctx, d, *all, evictAll)
 	if len(*all) == 1 {
 		*all = recycle.Emptied(*all)
 		spareEvictions.Put(all)
@@ -127,10 +127,7 @@ func reserveNow(ctx context.Context, in *room.Room, d *room.Demand) error {
 		if c == nil {
 			return err
 		}
-		victims := evictionsOf(nil, c.Victims, coherence.ForRoomNow)
-		_, err = advance(ctx, victims)
-		abandon(victims, cmp.Or(err, coherence.ErrInUse))
-		if err != nil {
+		if err := evictVictims(ctx, d, evictionsOf(nil, c.Victims, coherence.ForRoomNow), evictIdle); err != nil {
 			return err
 		}
 	}
@@ -149,6 +146,8 @@ func supply(ctx context.Context, lacks []*coherence.Lack) error {
 		case err == nil || l.Optional || l.Outdated != nil && l.Outdated():
 		case l.Cause != nil:
 			return l.Cause
+		case isShort && short.Unsaved != nil:
+			return short.Unsaved
 		case isShort:
 			return outOfMemory(short)
 		default:

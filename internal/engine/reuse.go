@@ -8,6 +8,7 @@ import (
 
 	"github.com/residency/residency/internal/engine/coherence"
 	"github.com/residency/residency/internal/engine/event"
+	"github.com/residency/residency/internal/engine/fault"
 	"github.com/residency/residency/internal/engine/room"
 )
 
@@ -36,7 +37,7 @@ func (q *request) reuseVictim(m *Memory, c *room.Choice) (met bool, _ error) {
 	}
 	if len(c.Overdue) > 0 {
 		overdue := evictionsOf(nil, c.Overdue, coherence.ForRoom)
-		q.t.jobs.Go(func() { _ = evictAll(context.Background(), overdue) }) // after a failure they stay
+		q.t.jobs.Go(func() { _ = evictVictims(context.Background(), new(room.Demand), overdue, evictAll) }) // nobody waits for them
 	}
 	switch {
 	case c.Donor == nil:
@@ -71,7 +72,8 @@ func (m *Memory) keep(p *coherence.Promise) {
 	if err == nil {
 		p.Keep()
 	} else {
-		p.Break()
+		p.Break(err)
+		err = fault.BrokenPromise(err)
 	}
 	m.promises.Add(-1)
 	p.Job.End(s, err)

@@ -74,6 +74,8 @@ func awaitCommitments(ctx context.Context, r *coherence.Replica, s *event.Stall)
 // awaitRoom waits until a shortage in m may have ended, or returns the error that ends its call.
 func (m *Memory) awaitRoom(ctx context.Context, a *room.Asker, short *room.Shortage, try bool) error {
 	switch {
+	case short.Never && short.Unsaved != nil:
+		return short.Unsaved
 	case short.Never || try && short.NeedsRelease:
 		short.Abandon()
 		return outOfMemory(short)

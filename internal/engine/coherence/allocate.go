@@ -190,11 +190,18 @@ func (q *Request) LetGo(short *room.Shortage) (avoids bool) {
 	if short != nil && short.Avoidable && q.excessLocked(short.Room) >= short.Excess {
 		q.Exact, avoids = true, true
 	}
-	if g := q.groups[0]; short != nil && short.NeedsRelease && !avoids && q.Purpose == ForPrefetch && g.planned {
-		short.Room.Skip(g.replica, g.size())
+	if q.Purpose == ForPrefetch && short != nil && short.NeedsRelease && !avoids {
+		q.groups[0].skipLocked()
 	}
 	q.unrefLocked()
 	return avoids
+}
+
+// skipLocked follows a prefetch of g that has found no room.
+func (g *group) skipLocked() {
+	if g.planned && g.growth == nil { // or else its acquire may use the old replica, and would not end the skip
+		g.replica.memory.Room.Skip(g.replica, g.size())
+	}
 }
 
 // excessLocked returns how much more of a room q refers to than it needs.

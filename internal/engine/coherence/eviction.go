@@ -23,10 +23,11 @@ import (
 type Eviction struct {
 	Replica *Replica
 	Reason  Reason
-	into    *Replica // for ToMerge
-	slide   *slide   // for ToSlide
-	promise *Promise // for ForHeir
-	need    Need     // the write-back, while it is Saving
+	Since   room.Stamp // of the demand that it is for, if any
+	into    *Replica   // for ToMerge
+	slide   *slide     // for ToSlide
+	promise *Promise   // for ForHeir
+	need    Need       // the write-back, while it is Saving
 
 	Stage    Stage
 	Err      error
@@ -226,6 +227,20 @@ func (e *Eviction) failLocked(err error) {
 		}
 	}
 	e.Stage, e.Err = Failed, err
+}
+
+// SetUnsaved tells r's room that an eviction has failed with err to write r back.
+func (r *Replica) SetUnsaved(err error) {
+	r.st.mu.Lock()
+	defer r.st.mu.Unlock()
+	r.setUnsavedLocked(err)
+}
+
+// setUnsavedLocked does nothing if r is no longer a victim that needs a write-back.
+func (r *Replica) setUnsavedLocked(err error) {
+	if r.phase == live && r.holds == nil && r.st.valid.Any(r.shape, r.wouldLose) {
+		r.memory.Room.SetUnsaved(r, err)
+	}
 }
 
 // reviveLocked makes a replica that was being evicted live again.

@@ -155,10 +155,10 @@ func (p *Promise) forgetLocked() {
 	r.changedLocked(nil)
 }
 
-// Break follows the failure of p's eviction, or of the earlier promise. It ends the use of the heir.
-// The last heir of a chain has the block, and gives it back. RemoveHeir has to follow.
-func (p *Promise) Break() {
-	p.broken = p
+// Break follows the failure of p's eviction, or of the earlier promise, with err. It ends the use of
+// the heir. The last heir of a chain has the block, and gives it back. RemoveHeir has to follow.
+func (p *Promise) Break(err error) {
+	p.broken, p.Eviction.Err = p, err
 	if p.Earlier != nil && p.Earlier.broken != nil {
 		p.broken = p.Earlier.broken
 	}
@@ -186,6 +186,7 @@ func (p *Promise) Break() {
 	defer victim.st.mu.Unlock()
 	in.Restore(victim, block.Pass(p.broken.size, victim))
 	victim.reviveLocked()
+	victim.setUnsavedLocked(p.broken.Eviction.Err)
 }
 
 // RemoveHeir forgets the heir of a broken promise, and returns nil, once its leases have ended.

@@ -142,6 +142,7 @@ func (q *Request) Reset() bool {
 	q.Parts, q.groups, q.states = recycle.Emptied(q.Parts), recycle.Emptied(q.groups), recycle.Emptied(q.states)
 	q.partStore, q.groupStore = recycle.Emptied(q.partStore), recycle.Emptied(q.groupStore)
 	q.resetAllocation()
+	q.Asker.Reset()
 	return true
 }
 

@@ -186,3 +186,16 @@ func (e *MisuseError) Error() string {
 
 // Unwrap returns ErrMisuse.
 func (e *MisuseError) Unwrap() error { return ErrMisuse }
+
+// ErrBrokenPromise marks the failure of an Async lease whose victim could not be saved. The same
+// acquire would now take another victim. Package tracker does not export it.
+var ErrBrokenPromise = errors.New("broken promise")
+
+// BrokenPromise returns an error that is err, and also matches ErrBrokenPromise.
+func BrokenPromise(err error) error { return brokenPromise{err} }
+
+type brokenPromise struct{ error }
+
+func (e brokenPromise) Unwrap() error { return e.error }
+
+func (brokenPromise) Is(target error) bool { return target == ErrBrokenPromise }

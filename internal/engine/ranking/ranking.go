@@ -57,6 +57,9 @@ func (e *Entry) Born() uint64 { return e.born }
 // Ranked reports whether the policy has e.
 func (e *Entry) Ranked() bool { return e.state&ranked != 0 }
 
+// Unused reports whether e was prefetched and has not been acquired since, however long ago.
+func (e *Entry) Unused() bool { return e.state&expected != 0 }
+
 // A Replica is what a List holds. Its zero value is none.
 type Replica interface {
 	comparable
@@ -127,8 +130,8 @@ func (l *List[R]) Remove(e *Entry, forRoom bool) (wasted bool) {
 func (l *List[R]) Rank(e *Entry, about evict.Entry) {
 	about.ID = e.id
 	if l.endSkips(about.Key) {
-l.refused = 0 // the caller does use what it prefetches
-}
+		l.refused = 0 // the caller does use what it prefetches
+	}
 	l.enterLevel(e.id, about.Priority)
 	l.ranked++
 	l.countDoubt(e, 1)
@@ -206,10 +209,10 @@ func (l *List[R]) Prefetched(e *Entry, missed bool) {
 }
 
 // Refused reports a prefetch that found no room, because it may not evict expected entries. If
-// that keeps happening and none of them is acquired, they stop being expected, and skips end.
+// that keeps happening and none of them is acquired, they stop being expected.
 func (l *List[R]) Refused() {
 	if l.refused++; l.refused > 2*l.Len() {
-		l.refused, l.skips = 0, nil
+		l.refused = 0
 		for r := range l.All {
 			r.Entry().state &^= expected
 		}

@@ -49,7 +49,11 @@ func (l *List[R]) candidate(r R) Candidate[R] {
 // that last longer: their bytes come first, and show that the caller looks further ahead than the list
 // is long: TestPrefetchingFurtherThanTheBudgetHoldsCostsNoUploads.
 func (l *List[R]) Expected(e *Entry) bool {
-	return e.state&expected != 0 && int(l.added-e.serial) < l.Len()+2*len(l.skips)
+	lasts := l.Len()
+	if len(l.skips) > 0 {
+		lasts += maxSkips
+	}
+	return e.Unused() && int(l.added-e.serial) < lasts
 }
 
 // Next appends up to n more entries to batch, which is empty: lower priorities first, and within

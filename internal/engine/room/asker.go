@@ -16,6 +16,7 @@ import (
 type Asker struct {
 	queue.Waiter
 	rooms []*Room // whose queues it is in
+	since Stamp   // see Demand.Since
 }
 
 func (a *Asker) waiter() *queue.Waiter {
@@ -24,6 +25,9 @@ func (a *Asker) waiter() *queue.Waiter {
 	}
 	return &a.Waiter
 }
+
+// Reset readies a, which has never had a ticket, for another call.
+func (a *Asker) Reset() { a.since = 0 }
 
 // In reports whether a, which may be nil, is in the queue of r.
 func (a *Asker) In(r *Room) bool { return a != nil && slices.Contains(a.rooms, r) }

@@ -52,13 +52,16 @@ func (s *search) choose() *Choice {
 			c.Busy = append(c.Busy, v.Item)
 		}
 	}
-	if b := &s.d.Block; s.d.Heir && b.Placement == alloc.Anywhere && b.MinHeadroom == 0 && s.r.Pool.Caches() {
+	if b := &s.d.Block; s.d.Heir && b.Placement == alloc.Anywhere && b.MinHeadroom == 0 && s.r.Pool.Caches() && !s.tookUnsaved() {
 		if v := s.donor(c, victims, s.r.Aligned(b.Size)); v != nil {
 			c.Donor, c.DonorBusy, c.DonorSlow = v.Item, v.Busy, v.slow()
 		}
 	}
 	return c
 }
+
+// tookUnsaved reports whether a write-back is likely to fail, so that nothing should be promised.
+func (s *search) tookUnsaved() bool { return len(s.taken) > 0 && s.taken[len(s.taken)-1].unsaved }
 
 // needed returns the taken replicas that the scan cannot do without.
 func (s *search) needed() []victim {

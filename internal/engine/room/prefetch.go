@@ -24,7 +24,7 @@ func (r *Room) Skip(rep Replica, size int64) {
 // skipIfExpectedLocked comes before rep leaves the ranking. A prefetch that is evicted before its
 // use is as good as one that found no room.
 func (r *Room) skipIfExpectedLocked(rep Replica, forRoom bool) {
-	if e := rep.Entry(); forRoom && e.Ranked() && r.ranking.Expected(e) {
+	if e := rep.Entry(); forRoom && e.Ranked() && e.Unused() {
 		r.ranking.Skip(rep.About().Key, r.Aligned(rep.Slot().block.Size()))
 	}
 }
@@ -45,7 +45,7 @@ func (r *Room) checkMargin(d *Demand, c *Choice) error {
 	if d.Margin.size == 0 {
 		return nil
 	}
-	acquire := &Demand{Demand: alloc.Demand{Block: alloc.Request{Size: d.Margin.size}}, Prefetch: true}
+	acquire := &Demand{Demand: alloc.Demand{Block: alloc.Request{Size: d.Margin.size}}, Prefetch: true, Since: d.Since}
 	s := search{r: r, d: acquire, scan: r.Pool.Scan(acquire.Demand), seen: map[Replica]bool{}}
 	switch {
 	case c == nil:

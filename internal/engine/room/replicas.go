@@ -57,6 +57,13 @@ func (r *Room) setBlockLocked(rep Replica, block alloc.Block) {
 
 func (r *Room) rankLocked(rep Replica) { r.ranking.Rank(rep.Entry(), r.about(rep)) }
 
+// unrankLocked makes a replica that is ranked or unsaved merely listed.
+func (r *Room) unrankLocked(rep Replica, forRoom bool) {
+	r.skipIfExpectedLocked(rep, forRoom)
+	r.unsaved.remove(rep)
+	r.ranking.Unrank(rep.Entry(), forRoom)
+}
+
 func (r *Room) about(rep Replica) evict.Entry {
 	about := rep.About()
 	about.Size, about.Budget = rep.Slot().block.Cost(), r.Pool.Budget()
@@ -69,7 +76,7 @@ func (r *Room) Remove(rep Replica, forRoom bool) {
 	r.removed.Add(1)
 	r.lock()
 	defer r.mu.Unlock()
-	r.skipIfExpectedLocked(rep, forRoom)
+	r.unrankLocked(rep, forRoom)
 	if r.ranking.Remove(rep.Entry(), forRoom) {
 		rep.Account().Add(ledger.PrefetchesWasted, 1)
 	}
@@ -92,8 +99,7 @@ func (r *Room) GiveUp(rep Replica, forRoom bool) alloc.Block {
 	r.lock()
 	defer r.mu.Unlock()
 	block := rep.Slot().block
-	r.skipIfExpectedLocked(rep, forRoom)
-	r.ranking.Unrank(rep.Entry(), forRoom)
+	r.unrankLocked(rep, forRoom)
 	r.setBlockLocked(rep, alloc.Block{})
 	return block
 }
@@ -131,7 +137,7 @@ func (r *Room) Hold(rep Replica, cost int64) {
 	r.holding.Add(1)
 	rep.Slot().block.Fix(true)
 	r.lock()
-	r.ranking.Unrank(rep.Entry(), false)
+	r.unrankLocked(rep, false)
 	r.mu.Unlock()
 	r.queue.WakeAll() // some may never fit now
 }
@@ -192,10 +198,18 @@ func (r *Room) Hint(rep Replica, next int64) {
 
 // SetWorth reports whether evicting a replica costs a write-back, and whether it has no valid byte.
 func (r *Room) SetWorth(rep Replica, dirty, worthless bool) {
-	if !rep.Entry().HasWorth(dirty, worthless) {
-		r.lock()
-		defer r.mu.Unlock()
-		r.ranking.SetWorth(rep.Entry(), dirty, worthless)
+	if rep.Entry().HasWorth(dirty, worthless) {
+		return
+	}
+	r.lock()
+	saved := !dirty && r.unsaved.remove(rep)
+	if saved {
+		r.rankLocked(rep)
+	}
+	r.ranking.SetWorth(rep.Entry(), dirty, worthless)
+	r.mu.Unlock()
+	if saved {
+		r.Grew()
 	}
 }
 

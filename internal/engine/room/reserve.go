@@ -21,6 +21,9 @@ type Demand struct {
 	Then func(alloc.Block) error
 
 	Asker *Asker // that waits if there is a shortage; nil if nobody does
+	// Since is when the call began, of which this is a demand. Reserve sets it, unless the demand has
+	// no Asker and is made for the write-back of another.
+	Since Stamp
 	// Spare says that the caller could do with less. So a shortage is not final, and staging stays.
 	Spare bool
 
@@ -82,6 +85,9 @@ type Shortage struct {
 	Room  *Room
 	Asked int64
 	Cause error // the driver's refusal, or what other programs have, if the budget had room
+	// Unsaved, unless it is nil, is the error of a write-back that failed during the call, and whose
+	// replica would have made room.
+	Unsaved error
 
 	Never        bool // no release would help
 	NeedsRelease bool // a lease has to end, so a Try fails
@@ -112,6 +118,7 @@ var NoWait = func() context.Context {
 //
 // It may call the driver, so the caller holds no lock.
 func (r *Room) Reserve(ctx context.Context, d *Demand) (*Choice, error) {
+	d.begin()
 	for {
 		changes := r.BeginChange()
 		err := r.take(ctx, d)
@@ -209,6 +216,7 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 	}
 	s.run()
 	found := s.scan.Done()
+	short.Unsaved = s.failed.err
 	if d.For == ForOthers { // which are glad of any part
 		found = len(s.taken) > 0
 	}
@@ -230,6 +238,10 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		return nil, false, nil
 	case shared && r.share.grow(s.scan.Lack(), alloc.Request{}):
 		return nil, true, nil
+	}
+	if short.Unsaved != nil && !r.fitsBeside(d, s.failed.bytes) {
+		short.Never = true // whatever leases end
+		return nil, false, nil
 	}
 	lack, staging := s.scan.Lack(), r.Staging.Reserved()
 	if !d.Spare && staging > 0 && (staging >= lack || !s.leased || d.For == ForOthers) {

@@ -5,10 +5,11 @@
 // a [Shortage] that says why there are none. It evicts nothing itself, and knows no buffer: it
 // sees replicas through [Replica]. victims.go has the rule that chooses among them.
 //
-// A replica is in one of three states here:
+// A replica is in one of four states here:
 //
 //	listed  it has memory that eviction must leave alone: it is held or adopted, or its block has gone to an heir
 //	ranked  it is listed, and the policy may choose it
+//	unsaved it is listed, and its write-back has failed; see unsaved.go
 //	absent  before Add or Adopt, and after Remove
 //
 // Room.mu guards the list and the ranking. A caller may hold the lock of a replica's buffer, so
@@ -70,6 +71,7 @@ type Room struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	ranking  ranking.List[Replica]
+	unsaved  unsavedList
 	changing int    // allocations and evictions under way
 	changes  uint64 // rises each time that bytes are taken or freed
 	lent     int    // blocks that users have, outside any replica

@@ -13,7 +13,8 @@ import (
 // give each a cost (costOf). Take those that cost nothing as they come, and stop once they make the
 // room. If a priority has too few of those, take its others, cheapest first, before the next priority.
 // A replica whose commands are still running costs nothing either, unless it is young or slow:
-// preferring idle ones would make a pipeline evict just what the policy wants to keep.
+// preferring idle ones would make a pipeline evict just what the policy wants to keep. Replicas whose
+// write-back has failed come after all that (unsaved.go).
 
 // A cost is what evicting a replica would do harm to. Lower is better.
 type cost uint8
@@ -57,8 +58,9 @@ type candidate = ranking.Candidate[Replica]
 type victim struct {
 	candidate
 	Standing
-	cost  cost
-	order uint64 // among those of its cost, the lowest goes first
+	order   uint64 // among those of its cost, the lowest goes first
+	cost    cost
+	unsaved bool // its last write-back failed
 }
 
 // lookAhead is how many busy replicas a search passes for an idle one. With no limit, each miss of
@@ -87,6 +89,7 @@ type search struct {
 	sparedExpected bool // it is for a prefetch, and left others' replicas
 	passedIdle     bool // it took a busy replica, though there is or may be an idle one
 	crowd          crowd
+	failed         failedSum
 }
 
 func (s *search) run() {
@@ -115,7 +118,9 @@ func (s *search) run() {
 			}
 		}
 	}
-	s.leavePriority()
+	if s.leavePriority() {
+		s.takeUnsaved()
+	}
 }
 
 // restIsDoubtful reports whether going on would only find more doubtful replicas.
@@ -209,10 +214,14 @@ func (s *search) consider(c candidate) {
 	if v.cost != idle {
 		s.crowd.pass(c)
 	}
+	s.see(c.Item)
+}
+
+func (s *search) see(rep Replica) {
 	if s.seen == nil {
 		s.seen = map[Replica]bool{}
 	}
-	s.seen[c.Item] = true
+	s.seen[rep] = true
 }
 
 // takeBusyBefore takes the busy replicas that the policy put before an idle one. One that was

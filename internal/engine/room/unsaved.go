@@ -1,0 +1,142 @@
+package room
+
+import (
+	"container/list"
+	"sync/atomic"
+
+	"github.com/residency/residency/device"
+)
+
+// A replica whose write-back has failed is unsaved, until it is clean, held or evicted. It leaves the
+// ranking, so that searches do not pass it again and again. A search takes it only after the replicas
+// of every priority, and only if it has not failed since the search's call began. So each call tries
+// it at most once, and fails with its error only if nothing else could make the room.
+
+// A Stamp orders calls and failed write-backs. Zero is none.
+type Stamp uint64
+
+// failures counts failed write-backs. One call may evict in several rooms, so they all share it.
+var failures atomic.Uint64
+
+// A failure is the latest write-back of an unsaved replica. It is immutable.
+type failure struct {
+	rep Replica
+	at  Stamp
+	err error
+}
+
+// unsavedList is the unsaved replicas of a room. Room.mu guards it.
+type unsavedList struct {
+	order    list.List // of *failure, oldest first
+	elements map[Replica]*list.Element
+}
+
+func (l *unsavedList) remove(rep Replica) (was bool) {
+	e := l.elements[rep]
+	if e != nil {
+		l.order.Remove(e)
+		delete(l.elements, rep)
+	}
+	return e != nil
+}
+
+// SetUnsaved reports that the write-back of a replica, which is not held, has failed with err. The
+// caller holds the lock of its buffer.
+func (r *Room) SetUnsaved(rep Replica, err error) {
+	r.lock()
+	defer r.mu.Unlock()
+	r.unrankLocked(rep, false)
+	l := &r.unsaved
+	if l.elements == nil {
+		l.elements = map[Replica]*list.Element{}
+	}
+	l.elements[rep] = l.order.PushBack(&failure{rep, Stamp(failures.Add(1)), err})
+}
+
+// begin gives d the stamp of its call, which is that of the next failure when the call first asks.
+func (d *Demand) begin() {
+	since := &d.Since
+	if d.Asker != nil {
+		since = &d.Asker.since
+	}
+	if *since == 0 {
+		*since = Stamp(failures.Load() + 1)
+	}
+	d.Since = *since
+}
+
+// VictimFailed follows an eviction for d whose write-back has failed. That was no room that others took.
+func (d *Demand) VictimFailed() { d.tries = 0 }
+
+// takeUnsaved ends a search that the ranking could not satisfy. It takes the unsaved replicas that
+// failed before its call, and adds up the others.
+func (s *search) takeUnsaved() {
+	if s.d.Cold.Before != 0 || s.d.Reach > IdleVictim { // such a demand has another way
+		return
+	}
+	for n := 1; ; n *= 4 { // the list may change between batches, so each starts at its head
+		batch := s.r.oldestUnsaved(n)
+		for _, f := range batch {
+			if !s.seen[f.rep] {
+				s.see(f.rep)
+				s.considerUnsaved(f)
+			}
+			if s.scan.Done() {
+				return
+			}
+		}
+		if len(batch) < n {
+			return
+		}
+	}
+}
+
+func (r *Room) oldestUnsaved(n int) (batch []*failure) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for e := r.unsaved.order.Front(); e != nil && len(batch) < n; e = e.Next() {
+		batch = append(batch, e.Value.(*failure))
+	}
+	return batch
+}
+
+func (s *search) considerUnsaved(f *failure) {
+	v := s.look(candidate{Item: f.rep, Priority: s.priority})
+	purged := v.Sole && !v.Dirty // it needs no write-back any more
+	switch {
+	case v.cost >= spared:
+	case f.at < s.d.Since || purged:
+		v.unsaved = true
+		s.take(v)
+	default:
+		s.failed.add(f, v.Block.Cost(), v.Block.Mem())
+	}
+}
+
+// A failedSum is the unsaved replicas that a call may not try again.
+type failedSum struct {
+	err    error // the first one's
+	bytes  int64
+	chunks map[device.Mem]bool // that they lie in
+}
+
+func (t *failedSum) add(f *failure, bytes int64, chunk device.Mem) {
+	if t.err == nil {
+		t.err, t.chunks = f.err, map[device.Mem]bool{}
+	}
+	t.bytes, t.chunks[chunk] = t.bytes+bytes, true
+}
+
+// fitsBeside reports whether the call of d could ever have its room, if some bytes stay.
+func (r *Room) fitsBeside(d *Demand, staying int64) bool {
+	need := r.Aligned(d.Block.Size) + d.Less
+	switch {
+	case d.For == ForBudget:
+		need = r.Pool.Budget() - d.Limit
+	case d.For == ForOthers:
+		return true // they are glad of any part
+	case d.Set != nil:
+		need = d.Set.Need(r)
+	}
+	return need+staying <= r.Capacity()
+}
