@@ -97,7 +97,8 @@ func (m *Memory) reserveError(ctx context.Context, err error) error {
 // in the queue for room.
 func (m *Memory) reserveWaiting(ctx context.Context, d *room.Demand, try bool) error {
 	d.Asker = new(room.Asker)
-	d.Asker.Alert = true // it has no other way to hear of a teardown
+	d.Asker.Alert = true                                                                      // it has no other way to hear of a teardown
+	d.Asker.Claim = room.Claim{Bytes: m.mem.Room.Aligned(d.Block.Size) + d.Less, Apart: true} // none for a lower budget
 	defer d.Asker.Leave()
 	for placement := d.Block.Placement; ; d.Block.Placement = placement {
 		err := cmp.Or(m.mem.Usable(), m.mem.Room.Check(d))

@@ -80,7 +80,7 @@ func (m *Memory) awaitRoom(ctx context.Context, a *room.Asker, short *room.Short
 		short.Abandon()
 		return outOfMemory(short)
 	case !a.In(short.Room):
-		a.Join(short.Room)
+		a.JoinFor(short)
 		return nil
 	}
 	if err := a.Sleep(ctx, short); err != nil {
@@ -102,6 +102,7 @@ func (q *request) awaitRoom(short *room.Shortage) error {
 	case q.Asker.In(short.Room):
 		defer q.endWait(q.On(&m.mem), observe.Now())
 	}
+	q.Asker.Claim = q.Claim(short.Room)
 	return m.awaitRoom(q.ctx, &q.Asker, short, q.Try)
 }
 

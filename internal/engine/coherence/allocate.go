@@ -117,9 +117,9 @@ func (q *Request) shapeBlock(in *room.Room, groups []*group) (count int) {
 	switch {
 	case q.Purpose == ForHold:
 		req.Placement = alloc.Lasting
-	case q.Exact && !in.Pool.HasUnits():
+	case (q.Exact || g.passes) && !in.Pool.HasUnits():
 		req.Placement = alloc.Alone
-	case q.Exact: // only one block for all wastes nothing of the driver's units
+	case q.Exact || g.passes: // only one block for all wastes nothing of the driver's units
 		req.Placement = alloc.Snug
 		extend(in.Info.MaxAlloc)
 		if count < q.total { // in a gap, it could keep a chunk from the others
@@ -177,6 +177,7 @@ func (q *Request) receive(block alloc.Block) error {
 func (q *Request) installLocked(g *group, block alloc.Block) {
 	r := g.replica
 	r.installLocked(block)
+	r.setAwaitedLocked(g.passes) // so that each of its leases is counted as a passer's
 	r.lasting = r.lasting || q.Purpose == ForHold
 	g.planned, q.Allocated = false, append(q.Allocated, r)
 	g.markMissed()

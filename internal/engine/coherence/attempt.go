@@ -112,26 +112,25 @@ func (p *Part) lostLocked() error {
 // placeLocked gives each group a reference to a replica. Where none suits, it plans
 // a new one, which has no memory yet.
 func (q *Request) placeLocked(ctx context.Context) error {
-	placed := true
+	placed, begun := true, true
 	for _, g := range q.groups {
+		kept := g.replica // since an earlier attempt
 		if err := q.reuseLocked(g); err != nil {
 			return err
 		}
-		placed = placed && g.replica != nil
+		if kept == nil || g.mandatory {
+			g.passes = g.passesLocked()
+		}
+		placed, begun = placed && g.replica != nil, begun && kept != nil
 	}
 	if placed {
-		return nil
+		return q.passLocked(begun)
 	}
 	if err := q.feasibleLocked(0); err != nil {
 		return err
 	}
-	for _, g := range q.groups {
-		if g.replica != nil {
-			continue
-		}
-		if err := g.first().mem.Room.Behind(&q.Asker, g.size()); err != nil {
-			return err
-		}
+	if err := q.passLocked(false); err != nil {
+		return err
 	}
 	for i, g := range q.groups {
 		if err := CheckDeadline(ctx, i); err != nil {
@@ -173,7 +172,9 @@ func (q *Request) planReplicaLocked(g *group) {
 	if len(q.groups) > 1 {
 		r = g.chooseLocked() // a larger group may just have planned or grown one
 	}
-	if r == nil {
+	if g.passes {
+		g.growth = nil // it takes no more than it needs
+	} else if r == nil {
 		r = g.growLocked()
 	}
 	if r != nil {

@@ -62,7 +62,7 @@ func (g *group) suitsLocked(r *Replica) bool {
 	if p.q.Exact && (r.size() != g.size() || r.phase == live && !r.exact && (p.q.Purpose != ForHold || !r.lasting)) {
 		return false
 	}
-	return !r.awaited || p.mem.Room.Behind(&p.q.Asker, 0) == nil
+	return !r.awaited || p.mem.Room.MayUse(&p.q.Asker, r)
 }
 
 // alignedIn reports whether g is aligned in a replica of s that starts at start.

@@ -22,6 +22,7 @@ type group struct {
 	replica   *Replica // counted in its refs, until the request is granted
 	mandatory bool     // replica is the host or a held one
 	planned   bool     // replica is new, and this group allocates it
+	passes    bool     // it takes room ahead of a call that waits for some
 	piledUp   bool     // replica is new, and its buffer has too many on the device
 	growth    *growth  // set if replica is new, and takes over from one that was outgrown
 }

@@ -120,9 +120,10 @@ func (q *Request) pagesLocked() (*Lack, error) {
 	}
 	l := b.lack(room.AnyVictim)
 	if l == nil {
+		q.pages = 0
 		return nil, nil
 	}
-	l.Asker = &q.Asker
+	l.Asker, q.pages = &q.Asker, l.Less
 	return l, cmp.Or(q.feasibleLocked(l.Less), l.Memory.Room.Behind(l.Asker, l.Less))
 }
 

@@ -34,7 +34,8 @@ type Replica struct {
 	moves    int32 // copies from or to it, and a promise that is under way
 	phase    phase
 	promised bool  // its block may still have a victim's bytes; see Promise
-	awaited  bool  // a demand for room waits for its leases to end
+	awaited  bool  // a demand waits for its room, so it gives no hit
+	inTheWay bool  // that demand has found it in use, and has to be woken when it changes
 	exact    bool  // its block keeps nothing else from the driver, and is not rounded up
 	lasting  bool  // its block lies where a held replica may
 	covered  uint8 // unless zero, it is in st.covered, and may be tried so many more times
@@ -206,7 +207,13 @@ func (r *Replica) setPhaseLocked(p phase) {
 func (r *Replica) changedLocked(self *room.Asker) {
 	assertLocked(&r.st.mu)
 	r.st.changes.Fire(r)
-	if r.awaited {
-		r.memory.Room.WakeFirst(self)
+	// A passer that lets go of what is still in use must not wake the first, which would wake it in
+	// turn: TestPasserThatLacksRoomSleeps.
+	if r.inTheWay && (self == nil || !r.leasedLocked() && !r.hostWriterLocked()) {
+		r.inTheWay = false // whoever is woken looks at it again
+		r.memory.Room.Eased(self)
+	}
+	if r.awaited && r.pending == nil && !r.leasedLocked() {
+		r.memory.Room.Idle(r, self)
 	}
 }

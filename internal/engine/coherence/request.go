@@ -27,6 +27,7 @@ type Request struct {
 
 	merged  bool          // its reads that overlap share replicas
 	entries []queue.Entry // one for each part, while it is in its buffers' queues
+	pages   int64         // the bytes of the host that it last had to pay for
 	inJob   bool          // a job has its parts
 	allocation
 

@@ -41,7 +41,9 @@ func (r *Replica) Await() room.Standing {
 		r.setAwaitedLocked(true)
 		r.shutLocked()
 	}
-	return r.standingLocked()
+	s := r.standingLocked()
+	r.inTheWay = r.inTheWay || s.Leased || s.Evicting
+	return s
 }
 
 func (r *Replica) standingLocked() room.Standing {

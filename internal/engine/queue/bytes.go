@@ -71,7 +71,7 @@ func (b *Bytes) WakeAll() {
 	}
 	for _, index := range []*box.Index[*Entry]{&b.reads, &b.writes} {
 		for e := range index.All() {
-			e.Waiter.wakeUp()
+			e.Waiter.Wake()
 		}
 	}
 }

@@ -7,6 +7,7 @@ package queue
 
 import (
 	"container/list"
+	"iter"
 	"sync"
 	"sync/atomic"
 )
@@ -40,6 +41,9 @@ func (w *Waiter) TakeTicket(from *Tickets) {
 // TakeUrgentTicket puts w before all others. A queue may have one such waiter.
 func (w *Waiter) TakeUrgentTicket() { w.ticket, w.wake = urgent, make(chan struct{}, 1) }
 
+// Ticket returns zero if w has none. Lower goes first.
+func (w *Waiter) Ticket() uint64 { return w.ticket }
+
 // Urgent reports whether w has the urgent ticket.
 func (w *Waiter) Urgent() bool { return w.ticket == urgent }
 
@@ -49,7 +53,8 @@ func (w *Waiter) before(o *Waiter) bool { return o.ticket == 0 || w.ticket < o.t
 // Woken returns the channel that w sleeps on. A wake-up that comes early is kept.
 func (w *Waiter) Woken() chan struct{} { return w.wake }
 
-func (w *Waiter) wakeUp() {
+// Wake wakes w, which has a ticket.
+func (w *Waiter) Wake() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
@@ -75,7 +80,7 @@ func (r *Room) Join(w *Waiter) {
 	defer r.mu.Unlock()
 	var at [2]*list.Element
 	if oldest := r.oldestLocked(); oldest != nil && w.before(oldest) {
-		oldest.wakeUp()
+		oldest.Wake()
 	}
 	after := r.all.Back()
 	for after != nil && w.before(after.Value.(*Waiter)) {
@@ -107,7 +112,7 @@ func (r *Room) Leave(w *Waiter) {
 	}
 	r.length.Add(-1)
 	if next := r.oldestLocked(); ahead && next != nil {
-		next.wakeUp()
+		next.Wake()
 	}
 }
 
@@ -140,10 +145,23 @@ func (r *Room) Ahead(w *Waiter) *Waiter {
 	return nil
 }
 
+// Before yields the waiters that go before w, in order. The caller must not use r meanwhile.
+func (r *Room) Before(w *Waiter) iter.Seq[*Waiter] {
+	return func(yield func(*Waiter) bool) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for e := r.all.Front(); e != nil; e = e.Next() {
+			if o := e.Value.(*Waiter); !o.before(w) || !yield(o) {
+				return
+			}
+		}
+	}
+}
+
 // WakeFirst wakes the first waiter, unless that is self.
 func (r *Room) WakeFirst(self *Waiter) {
 	if first := r.Ahead(new(Waiter)); first != nil && first != self {
-		first.wakeUp()
+		first.Wake()
 	}
 }
 
@@ -161,7 +179,7 @@ func (r *Room) wake(among *list.List, after *Waiter) {
 	defer r.mu.Unlock()
 	for e := among.Front(); e != nil; e = e.Next() {
 		if w := e.Value.(*Waiter); after == nil || after.before(w) {
-			w.wakeUp()
+			w.Wake()
 		}
 	}
 }

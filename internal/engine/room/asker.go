@@ -9,12 +9,13 @@ import (
 )
 
 // A demand that finds no room joins the room's queue. While it is first there, later ones take
-// nothing, and each leased replica that it finds is awaited, which stops hits on it. So room can
-// only grow until the demand fits.
+// only what it can spare (passing.go), and each leased replica that it finds is awaited, which stops
+// hits on it. So the room that it needs can only grow until the demand fits.
 
 // An Asker is one call's place in the queues for room. Its goroutine owns it.
 type Asker struct {
 	queue.Waiter
+	Claim Claim   // of the room that it has last found short
 	rooms []*Room // whose queues it is in
 	since Stamp   // see Demand.Since
 }
@@ -42,11 +43,17 @@ func (a *Asker) Join(r *Room) {
 	r.queue.Join(&a.Waiter)
 }
 
+// JoinFor is Join for a call that will wait out s, and that others may pass as far as its Claim allows.
+func (a *Asker) JoinFor(s *Shortage) {
+	a.Join(s.Room)
+	s.Room.setClaim(a, s)
+}
+
 // Leave takes a out of every queue for room. Its ticket gets those places back.
 func (a *Asker) Leave() {
 	for _, r := range a.rooms {
 		r.share.want(a, 0)
-		r.queue.Leave(&a.Waiter)
+		r.leave(&a.Waiter)
 	}
 	if a.rooms != nil {
 		a.rooms = nil
@@ -57,7 +64,11 @@ func (a *Asker) Leave() {
 // Sleep waits until s, in whose queue a is, may have ended.
 func (a *Asker) Sleep(ctx context.Context, s *Shortage) error {
 	was := a.NeedsRelease.Swap(s.NeedsRelease)
+	s.Room.setClaim(a, s)
 	for _, r := range a.rooms {
+		if s.NeedsRelease {
+			r.setStuck(&a.Waiter)
+		}
 		if s.NeedsRelease && (!was || r.queue.Ahead(&a.Waiter) == nil) { // it may only just have become first
 			r.queue.WakeAlert(&a.Waiter) // a Try must not stay there, nor behind those that do
 		}
@@ -82,6 +93,9 @@ func (r *Room) Behind(a *Asker, asked int64) error {
 	}
 	return nil
 }
+
+// IsBehind reports whether an earlier call than a waits for room.
+func (r *Room) IsBehind(a *Asker) bool { return r.queue.Ahead(&a.Waiter) != nil }
 
 // latest has no ticket, so it comes after every waiter. It is never written.
 var latest queue.Waiter

@@ -23,7 +23,7 @@ type Replica interface {
 
 	// These take the lock of the replica's buffer.
 	Standing() Standing
-	// Await stops hits on a replica that is in use, and has its release wake the first in the queue.
+	// Await stops hits on a replica. If that is in use, its release will call Eased.
 	Await() Standing
 }
 

@@ -96,7 +96,8 @@ type Shortage struct {
 	Avoidable bool
 	Excess    int64
 
-	fromOthers int64 // what the demand needs from other processes
+	unsavedChunks int64 // what such replicas keep of the budget
+	fromOthers    int64 // what the demand needs from other processes
 }
 
 func (*Shortage) Error() string { return fault.ErrOutOfMemory.Error() }
@@ -216,7 +217,7 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 	}
 	s.run()
 	found := s.scan.Done()
-	short.Unsaved = s.failed.err
+	short.Unsaved, short.unsavedChunks = s.failed.err, s.failed.chunks
 	if d.For == ForOthers { // which are glad of any part
 		found = len(s.taken) > 0
 	}
@@ -229,6 +230,7 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		if shared {
 			r.share.reportLack(lack)
 		}
+		r.unstick(d.Asker)
 		c := s.choose()
 		if err := r.checkMargin(d, c); err != nil {
 			return nil, false, err
@@ -244,14 +246,18 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		return nil, false, nil
 	}
 	lack, staging := s.scan.Lack(), r.Staging.Reserved()
-	if !d.Spare && staging > 0 && (staging >= lack || !s.leased || d.For == ForOthers) {
+	if !d.Spare && staging > 0 && (staging >= lack || !s.obstructed || d.For == ForOthers) {
 		return nil, true, r.ShedStaging(ctx)
 	}
 	if shared {
 		others, _ := r.share.Split()
 		short.fromOthers = min(r.Pool.WholeUnits(lack), others)
 	}
-	return nil, !r.explain(short, &s, lack-staging, changes), nil
+	if !r.explain(short, &s, lack-staging, changes) {
+		return nil, true, nil
+	}
+	s.awaitIdle(short)
+	return nil, false, nil
 }
 
 // explain says in short why s has failed by lack bytes. It reports false if the room has changed
@@ -263,7 +269,7 @@ func (r *Room) explain(short *Shortage, s *search, lack int64, changes uint64) b
 		return false
 	}
 	d, alone := s.d, !s.leased && r.changing == 0
-	if !alone {
+	if s.obstructed || r.changing > 0 { // passers leave room only for a demand that takes no spare
 		short.Excess = lack
 	}
 	short.Avoidable, short.NeedsRelease = d.Spare, !alone && r.changing == 0

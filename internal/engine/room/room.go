@@ -13,8 +13,8 @@
 //	absent  before Add or Adopt, and after Remove
 //
 // Room.mu guards the list and the ranking. A caller may hold the lock of a replica's buffer, so
-// the room never holds its own while it calls a method that takes that one. The queue, the share
-// and the pool have their own locks.
+// the room never holds its own while it calls a method that takes that one. The queue, the passers,
+// the share and the pool have their own locks.
 package room
 
 import (
@@ -56,9 +56,10 @@ type Config struct {
 
 // A Room is the budget of one memory, and the replicas in it.
 type Room struct {
-	Config        // immutable
-	share  *Share // immutable once the memory is attached; nil unless processes share the budget
-	queue  queue.Room
+	Config         // immutable
+	share   *Share // immutable once the memory is attached; nil unless processes share the budget
+	queue   queue.Room
+	passing passing
 
 	reserved atomic.Int64 // bytes that ForBytes has taken
 	held     atomic.Int64 // bytes in held and adopted replicas
@@ -115,10 +116,14 @@ func (r *Room) EndChange(self *Asker, changed bool) {
 	}
 	r.mu.Unlock()
 	r.WakeFirst(self)
+	if changed {
+		r.wakeSmallest(self)
+	}
 }
 
 // Grew follows a change that has freed room at once.
 func (r *Room) Grew() {
+	r.Eased(nil)
 	r.BeginChange()
 	r.EndChange(nil, true)
 }

@@ -1,10 +1,9 @@
 package room
 
 import (
+	"cmp"
 	"container/list"
 	"sync/atomic"
-
-	"github.com/residency/residency/device"
 )
 
 // A replica whose write-back has failed is unsaved, until it is clean, held or evicted. It leaves the
@@ -109,22 +108,15 @@ func (s *search) considerUnsaved(f *failure) {
 		v.unsaved = true
 		s.take(v)
 	default:
-		s.failed.add(f, v.Block.Cost(), v.Block.Mem())
+		s.failed.err = cmp.Or(s.failed.err, f.err)
+		s.failed.add(f.rep, v.Block, s.r.Pool)
 	}
 }
 
 // A failedSum is the unsaved replicas that a call may not try again.
 type failedSum struct {
-	err    error // the first one's
-	bytes  int64
-	chunks map[device.Mem]bool // that they lie in
-}
-
-func (t *failedSum) add(f *failure, bytes int64, chunk device.Mem) {
-	if t.err == nil {
-		t.err, t.chunks = f.err, map[device.Mem]bool{}
-	}
-	t.bytes, t.chunks[chunk] = t.bytes+bytes, true
+	err error // the first one's
+	footprint
 }
 
 // fitsBeside reports whether the call of d could ever have its room, if some bytes stay.

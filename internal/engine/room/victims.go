@@ -86,6 +86,7 @@ type search struct {
 	spared    int   // replicas met of that cost, or that are being evicted already
 
 	leased         bool // someone else has a lease in the room
+	obstructed     bool // and not only passers
 	sparedExpected bool // it is for a prefetch, and left others' replicas
 	passedIdle     bool // it took a busy replica, though there is or may be an idle one
 	crowd          crowd
@@ -249,7 +250,7 @@ func (s *search) look(c candidate) victim {
 		v.cost, v.order = s.costOf(&v)
 	}
 	if v.cost == leased {
-		s.leased = true
+		s.leased, s.obstructed = true, s.obstructed || !s.r.HasWaiters() || !s.r.isPasser(c.Item)
 		if !v.Leased { // another call is evicting it
 			s.spared++
 		}
@@ -272,7 +273,7 @@ func (s *search) costOf(v *victim) (cost, uint64) {
 	case d.Reach == CleanVictim && (v.Busy || v.Sole || v.Expected || v.Doubtful):
 		return spared, 0
 	case d.Prefetch && (v.Expected || s.r.isExpected(v.Item)):
-		s.leased, s.sparedExpected = true, true // to a prefetch, it is as good as leased
+		s.leased, s.obstructed, s.sparedExpected = true, true, true // to a prefetch, it is as good as leased
 		return spared, 0
 	case v.Doubtful:
 		return doubtful, v.Newest
