@@ -79,7 +79,8 @@ func (l *Lease) Abort() { engine.EndLease(l.core(), coherence.Abort, nil) }
 
 // Cancel ends a lease under which nothing was written, and leaves the contents
 // as they were. Only if a device evicted its sole copy of some bytes during a Write of them on
-// the host, they are lost.
+// the host, they are lost. The copies for Async leases stop, and their events fail, once
+// all that they are for have been cancelled.
 func (l *Lease) Cancel() { engine.EndLease(l.core(), coherence.Cancel, nil) }
 
 // Release releases every lease.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"math"
@@ -88,8 +89,8 @@ func (r *rig) gather(g gather) {
 			func() { down.time(func() { get(t.Host().AcquireAll(r.ctx, set...)).Release() }) })
 		must(gpu.Evict(r.ctx, buf))
 		r.gatherTrip(g, xs,
-			func() { rawUp.time(func() { must(link.Upload(ups, 0)) }) },
-			func() { rawDown.time(func() { must(link.Download(downs, 0)) }) })
+			func() { rawUp.time(func() { must(link.Upload(context.Background(), ups, 0)) }) },
+			func() { rawDown.time(func() { must(link.Download(context.Background(), downs, 0)) }) })
 	}
 	reportTime(g.name+", read", read, rawUp)
 	reportTime(g.name+", up", up, rawUp)

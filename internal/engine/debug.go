@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"hash/maphash"
 	"maps"
@@ -123,7 +124,7 @@ func (d *debugger) digest(g *coherence.Grant) *uint64 {
 		rect := transfer.Rect{Dst: filled, Src: run.Lo, Width: run.Len(), Rows: 1}
 		parts, filled = append(parts, transfer.Part{Mem: r.Mem(), Host: transfer.Host{Bytes: data}, Rect: rect}), filled+run.Len()
 	}
-	if r.Memory().Link.Download(parts, 0) != nil {
+	if r.Memory().Link.Download(context.Background(), parts, 0) != nil {
 		return nil
 	}
 	sum := maphash.Bytes(d.seed, data)

@@ -25,7 +25,7 @@ func (q *request) fetchNow() error {
 	}
 	var s event.Stall
 	q.needs = slices.Grow(q.needs[:0], len(parts))
-	err := q.t.deliver(q.ctx, parts, q.needs, &s)
+	err := q.t.deliver(q.ctx, q.ctx, parts, q.needs, &s)
 	parts[max(0, slices.IndexFunc(parts, (*coherence.Part).Missed))].CountStall(s)
 	return err
 }
@@ -45,21 +45,41 @@ func (q *request) fetchLater() {
 		for n < len(parts) && parts[n].Job == j {
 			n++
 		}
-		own := parts[:n]
+		t.jobs.Add(1)
+		go t.runJob(&whileWanted{Context: context.Background(), Interest: coherence.Interest{Parts: parts[:n]}})
 		parts = parts[n:]
-		t.jobs.Go(func() {
-			var s event.Stall
-			err := t.deliver(context.Background(), own, nil, &s)
-			for _, p := range own {
-				p.EndJob(err == nil)
-			}
-			j.End(s, err)
-		})
 	}
 }
 
-// deliver waits for what came before parts, and then fetches what they lack. It appends to needs.
-func (t *Tracker) deliver(ctx context.Context, parts []*coherence.Part, needs []*coherence.Need, s *event.Stall) error {
+// A whileWanted is the context of a job's copies, which ends when all the job's leases have been
+// cancelled. Copies only look at Err, between their pieces. It has no Done channel, which would cost
+// each job a second goroutine, so it interrupts no wait.
+type whileWanted struct {
+	context.Context
+	coherence.Interest
+}
+
+func (w *whileWanted) Err() error {
+	if w.Ended() {
+		return context.Canceled
+	}
+	return nil
+}
+
+// runJob is the goroutine of the job that the parts of w share.
+func (t *Tracker) runJob(w *whileWanted) {
+	defer t.jobs.Done()
+	var s event.Stall
+	err := t.deliver(context.Background(), w, w.Parts, nil, &s)
+	for _, p := range w.Parts {
+		p.EndJob(err == nil)
+	}
+	w.Parts[0].Job.End(s, err)
+}
+
+// deliver waits for what came before parts, while ctx lasts. Then it fetches what they lack, while
+// wanted does. It appends to needs.
+func (t *Tracker) deliver(ctx, wanted context.Context, parts []*coherence.Part, needs []*coherence.Need, s *event.Stall) error {
 	for _, p := range parts {
 		if err := awaitLeases(ctx, p.State, p.Earlier, s); err != nil {
 			return err
@@ -72,7 +92,7 @@ func (t *Tracker) deliver(ctx context.Context, parts []*coherence.Part, needs []
 		}
 		needs = append(needs, &p.Need)
 	}
-	if err := fetch(ctx, needs, s); err != nil {
+	if err := fetch(wanted, needs, s); err != nil {
 		return err
 	}
 	for i := 0; t.debug != nil && i < len(parts); i++ {

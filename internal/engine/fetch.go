@@ -62,14 +62,14 @@ func meet(ctx context.Context, needs []*coherence.Need, s *event.Stall) (left []
 	return needs, lacks, err
 }
 
-// run makes the copies of moves, and waits for them while ctx lasts. A copy cannot be interrupted,
-// so a context that can end costs a goroutine.
+// run makes the copies of moves, and waits for them while ctx lasts. The pieces that have begun
+// cannot be interrupted, so a context that can end costs a goroutine.
 func run(ctx context.Context, moves coherence.Moves) error {
 	if ctx.Done() == nil || moves.Brief() {
-		return issue(moves)
+		return issue(ctx, moves)
 	}
 	result := make(chan error, 1)
-	trackerOf(moves.State().Buffer()).jobs.Go(func() { result <- issue(moves) })
+	trackerOf(moves.State().Buffer()).jobs.Go(func() { result <- issue(ctx, moves) })
 	select {
 	case err := <-result:
 		return err
@@ -78,14 +78,18 @@ func run(ctx context.Context, moves coherence.Moves) error {
 	}
 }
 
-// issue makes the copies of moves, and publishes those that succeed.
-func issue(moves coherence.Moves) error {
+// issue makes the copies of moves, and publishes those that succeed. It stops once ctx has ended.
+// Whoever else needs the rest is waiting for the moves, and then plans its own.
+func issue(ctx context.Context, moves coherence.Moves) error {
 	direct, down, up := moves.Copies(make([]*copier.Copy, 0, 4))
-	err := copier.Run(direct)
+	err := copier.Run(ctx, direct)
 	if err == nil && down != nil {
-		err = copier.Relay(down, up)
+		err = copier.Relay(ctx, down, up)
 	}
 	moves.Publish()
+	if err != nil && fault.CutShort(ctx, err) {
+		return moves.State().WaitError("a copy", ctx.Err())
+	}
 	return err
 }
 

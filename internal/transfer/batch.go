@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/residency/residency/device"
 )
@@ -31,6 +32,16 @@ func (b *batch) flush() {
 	if n := len(b.events); n > 0 {
 		_, _ = b.events[n-1].Poll() // wait gets the result
 	}
+}
+
+// waitForHalf waits for the older half of the commands, and returns how long that took.
+func (b *batch) waitForHalf() time.Duration {
+	b.flush()
+	began, n := time.Now(), len(b.events)/2
+	older := batch{b.events[:n], b.err}
+	b.err = older.wait()
+	b.events = slices.Delete(b.events, 0, n)
+	return time.Since(began)
 }
 
 // wait waits for every command, also after a failure: until it has ended, each

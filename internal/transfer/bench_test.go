@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -82,7 +83,7 @@ func timeStream(b *testing.B, r *rig, host Host, size int64) {
 		var wg sync.WaitGroup
 		for at := int64(0); at < total; at += size {
 			wg.Go(func() {
-				if err := r.Upload([]Part{{mem, host, Rect{Dst: at, Src: at, Width: size, Rows: 1}}}, uint64(1+at)); err != nil {
+				if err := r.Upload(context.Background(), []Part{{mem, host, Rect{Dst: at, Src: at, Width: size, Rows: 1}}}, uint64(1+at)); err != nil {
 					b.Error(err)
 				}
 			})
@@ -106,8 +107,8 @@ func timePattern(b *testing.B, r *rig, parts []Part) {
 		b.ReportMetric(float64(times[b.N/2])/1e3, unit)
 	}
 	b.ReportMetric(0, "ns/op")
-	median("µs-up", func() error { return r.Upload(parts, 0) })
-	median("µs-down", func() error { return r.Download(back, 0) })
+	median("µs-up", func() error { return r.Upload(context.Background(), parts, 0) })
+	median("µs-down", func() error { return r.Download(context.Background(), back, 0) })
 	if len(parts) > 1000 {
 		parts, back = parts[:1000], back[:1000]
 	}

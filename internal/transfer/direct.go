@@ -1,11 +1,25 @@
 package transfer
 
-import "sync"
+import (
+	"slices"
+	"sync"
+	"time"
+)
 
 // maxDirect is the most that a copy engine is given at once. An engine does not interrupt
 // a copy, so this bounds how long an urgent one waits behind it. A call's fixed cost is
 // about a hundredth of the time that this many bytes take.
 const maxDirect int64 = 32 << 20
+
+// A call that can be stopped queues only a few commands ahead, since none can be taken back. Each time
+// that it has so many, it waits for the older half. If that was brief, it queues more from then on.
+const (
+	// With more, a cancelled call goes on for long: TestSetThatTimesOutLoadsOnlyAFew. With fewer,
+	// a call of a few parts would cost two round trips.
+	firstDepth = 4
+	// Without this, short copies would cost a wait each: TestCallThatCanBeStoppedIsAsFast.
+	briefWait = time.Millisecond
+)
 
 // copyDirect gives parts to the driver as they are.
 func (l *Link) copyDirect(c call, parts []Part) error {
@@ -53,14 +67,14 @@ func (c call) copyPieces(pieces [][]Part) error {
 	var cur cursor
 	cur.init(len(pieces))
 	entered := c.window.enter(c.rank, windowSize/2, 2)
-	c.rank.started = true
+	c.rank.started, c.depth = true, firstDepth/2 // for each of the two
 	work := func() {
 		p := entered
 		for i, ok := cur.take(); ok; i, ok = cur.take() {
 			if err := c.copyParts(pieces[i]); err != nil {
 				cur.fail(err)
 			}
-			if cur.more() {
+			if cur.more() && !c.halt.due() {
 				p = c.window.yield(p, c.rank, cur.over)
 			}
 		}
@@ -73,16 +87,26 @@ func (c call) copyPieces(pieces [][]Part) error {
 	return cur.err()
 }
 
-// copyParts makes a driver call for each part. It queues all before it waits, so that
-// they cost one round trip.
+// copyParts makes a driver call for each part. Unless it can be stopped, it queues all before it
+// waits, so that they cost one round trip.
 func (c call) copyParts(parts []Part) error {
 	q, err := c.queues.get(c.rank, nil)
 	if err != nil {
 		return err
 	}
 	defer c.queues.put(q)
+	if c.halt != nil && sizeOf(parts) > maxDirect {
+		parts, c.depth = slices.Concat(cutParts(parts, maxDirect)...), firstDepth/2
+	}
 	var b batch
 	for i := 0; i < len(parts) && b.err == nil; i++ {
+		if c.halt != nil && len(b.events) >= c.depth && b.waitForHalf() < briefWait {
+			c.depth *= 2
+		}
+		if c.halt.due() {
+			c.halt.skipParts(parts[i:], c.direction)
+			break
+		}
 		if p := &parts[i]; p.Rect.size() > 0 {
 			b.add(q.Copy(c.direction.command(p.Mem, p.Host.Bytes, &p.Rect, i == len(parts)-1)))
 		}

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"context"
 	"sync"
 
 	"github.com/residency/residency/internal/disk"
@@ -26,8 +27,9 @@ type FilePart struct {
 
 // ReadFile copies parts from their files, where Rect.Src counts, straight into their
 // slices. No two may write the same byte. After a failure, the bytes that they name are undefined.
-func ReadFile(parts []FilePart) error {
-	return inParallel(parts, up, func(rows []hostRows) error {
+// If ctx ends, it stops between pieces and returns a *Halt.
+func ReadFile(ctx context.Context, parts []FilePart) error {
+	return inParallel(ctx, parts, up, func(rows []hostRows) error {
 		var r fileReader
 		if wantScratch(rows) {
 			scratch := spareScratch.Get().(*[scratchSize]byte)
@@ -39,8 +41,8 @@ func ReadFile(parts []FilePart) error {
 }
 
 // WriteFile is ReadFile the other way: Rect.Dst counts in the file. It writes no other byte.
-func WriteFile(parts []FilePart) error {
-	return inParallel(parts, down, func(rows []hostRows) error { return writeRows(rows, nil) })
+func WriteFile(ctx context.Context, parts []FilePart) error {
+	return inParallel(ctx, parts, down, func(rows []hostRows) error { return writeRows(rows, nil) })
 }
 
 // spareScratch spares ReadFile an allocation for each piece. It holds only bytes: a channel that
@@ -48,7 +50,7 @@ func WriteFile(parts []FilePart) error {
 var spareScratch = sync.Pool{New: func() any { return new([scratchSize]byte) }}
 
 // inParallel cuts parts into pieces, oriented as reads, and gives each to do.
-func inParallel(parts []FilePart, d direction, do func([]hostRows) error) error {
+func inParallel(ctx context.Context, parts []FilePart, d direction, do func([]hostRows) error) error {
 	var pieces [][]hostRows
 	filled := fullPiece
 	for _, p := range parts {
@@ -67,9 +69,14 @@ func inParallel(parts []FilePart, d direction, do func([]hostRows) error) error 
 	}
 	var cur cursor
 	cur.init(len(pieces))
+	h := newHalt(ctx)
 	work := func() {
 		for i, ok := cur.take(); ok; i, ok = cur.take() {
-			if err := do(pieces[i]); err != nil {
+			if h.due() {
+				for _, rows := range pieces[i] {
+					h.skip(rows.file, rows.rect.bounds(false))
+				}
+			} else if err := do(pieces[i]); err != nil {
 				cur.fail(err)
 			}
 		}
@@ -80,7 +87,7 @@ func inParallel(parts []FilePart, d direction, do func([]hostRows) error) error 
 	}
 	work()
 	wg.Wait()
-	return cur.err()
+	return h.end(cur.err())
 }
 
 // fileRowCost returns the contiguous bytes that take as long to read as one row of r.

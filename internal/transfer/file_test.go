@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -62,9 +63,9 @@ func (r *rig) fileTrip(size int64, rects ...Rect) (reads, writes int64) {
 		model(want, onDevice, rect)
 		downs = append(downs, Part{mem, Host{File: to.Store}, rect})
 	}
-	testdev.OK(r, r.Upload(ups, 0))
+	testdev.OK(r, r.Upload(context.Background(), ups, 0))
 	testdev.Same(r, r.read(mem), onDevice)
-	testdev.OK(r, r.Download(downs, 0))
+	testdev.OK(r, r.Download(context.Background(), downs, 0))
 	testdev.Same(r, to.contents(r), want)
 	return from.Calls(), to.Calls()
 }
@@ -100,7 +101,7 @@ func TestCloseRowsShareReads(t *testing.T) {
 
 func TestFarRowsAreReadAlone(t *testing.T) {
 	f, got := newFile(t, noise(1<<20)), make([]byte, 800)
-	testdev.OK(t, ReadFile([]FilePart{{f.Store, got, Rect{Width: 8, Rows: 100, DstPitch: 8, SrcPitch: 10000}}}))
+	testdev.OK(t, ReadFile(context.Background(), []FilePart{{f.Store, got, Rect{Width: 8, Rows: 100, DstPitch: 8, SrcPitch: 10000}}}))
 	if read, _ := f.Bytes(); read != 800 {
 		t.Errorf("read %d B for 800", read)
 	}
@@ -110,7 +111,7 @@ func TestFilesAndSlicesInOneCall(t *testing.T) {
 	r := simRig(t, device.PinHost)
 	a, b, c := noise(100), noise(101), noise(102)
 	mem := r.alloc(make([]byte, 300))
-	testdev.OK(t, r.Upload([]Part{
+	testdev.OK(t, r.Upload(context.Background(), []Part{
 		{mem, Host{File: newFile(t, a).Store}, Rect{Width: 50, Rows: 1}},
 		{mem, Host{Bytes: c}, Rect{Dst: 100, Width: 100, Rows: 1}},
 		{mem, Host{File: newFile(t, b).Store}, Rect{Dst: 50, Src: 50, Width: 50, Rows: 1}},
@@ -147,7 +148,7 @@ func TestRandomRectsOfFiles(t *testing.T) {
 			model(wantFile, want, r)
 			writes = append(writes, FilePart{to.Store, got, r})
 		}
-		testdev.OK(t, errors.Join(ReadFile(reads), WriteFile(writes)))
+		testdev.OK(t, errors.Join(ReadFile(context.Background(), reads), WriteFile(context.Background(), writes)))
 		testdev.Same(t, got, want)
 		testdev.Same(t, to.contents(t), wantFile)
 	})
@@ -158,10 +159,10 @@ func fileCalls(r *rig, f *file, host []byte) map[string]func() error {
 	rect := Rect{Width: int64(len(host)), Rows: 1}
 	parts, fileParts := []Part{{r.alloc(host), Host{File: f.Store}, rect}}, []FilePart{{f.Store, host, rect}}
 	return map[string]func() error{
-		"Upload":    func() error { return r.Upload(parts, 0) },
-		"Download":  func() error { return r.Download(parts, 0) },
-		"ReadFile":  func() error { return ReadFile(fileParts) },
-		"WriteFile": func() error { return WriteFile(fileParts) },
+		"Upload":    func() error { return r.Upload(context.Background(), parts, 0) },
+		"Download":  func() error { return r.Download(context.Background(), parts, 0) },
+		"ReadFile":  func() error { return ReadFile(context.Background(), fileParts) },
+		"WriteFile": func() error { return WriteFile(context.Background(), fileParts) },
 	}
 }
 

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"context"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -132,7 +133,7 @@ func (r *rig) roundTrip(parts []Part, copies int64) {
 		hosts[&p.Host.Bytes[0]] = p.Host.Bytes
 		model(mems[p.Mem], p.Host.Bytes, p.Rect)
 	}
-	r.atMost(copies, func() error { return r.Upload(parts, 0) })
+	r.atMost(copies, func() error { return r.Upload(context.Background(), parts, 0) })
 	for mem, data := range mems {
 		testdev.Same(r, r.read(mem), data)
 	}
@@ -147,7 +148,7 @@ func (r *rig) roundTrip(parts []Part, copies int64) {
 	for _, p := range parts {
 		model(want[&p.Host.Bytes[0]], mems[p.Mem], p.Rect)
 	}
-	r.atMost(copies, func() error { return r.Download(parts, 0) })
+	r.atMost(copies, func() error { return r.Download(context.Background(), parts, 0) })
 	for key, data := range hosts {
 		testdev.Same(r, data, want[key])
 	}

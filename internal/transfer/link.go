@@ -2,7 +2,7 @@
 // its link. It knows nothing of validity: its callers say what to copy, and keep
 // conflicting copies apart.
 //
-// Every call blocks until its bytes have arrived. Overlap comes from calling in
+// Every call blocks until its bytes have arrived, or it has been stopped (halt.go). Overlap comes from calling in
 // several goroutines, each of which gets a queue of its own. Each direction admits only a
 // few bulk calls at a time (window.go). Whoever waits for that, for a queue or for a stage
 // is served by turn (line.go), and a long call gives way between its pieces. A goroutine
@@ -100,11 +100,19 @@ func New(dev device.Device, c Config) *Link {
 //
 // The turn says how soon the bytes are needed: lower is sooner, and zero means that
 // a caller is blocked on them. It orders the calls that wait; one that finds room starts at once.
-func (l *Link) Upload(parts []Part, turn uint64) error { return l.transfer(&l.up, parts, turn) }
+//
+// If ctx ends, it stops between pieces and returns a *Halt.
+func (l *Link) Upload(ctx context.Context, parts []Part, turn uint64) error {
+	h := newHalt(ctx)
+	return h.end(l.transfer(&l.up, h, parts, turn))
+}
 
 // Download is Upload the other way. After a failure, any of the parts may
 // have arrived. A file's failure is a *disk.Error.
-func (l *Link) Download(parts []Part, turn uint64) error { return l.transfer(&l.down, parts, turn) }
+func (l *Link) Download(ctx context.Context, parts []Part, turn uint64) error {
+	h := newHalt(ctx)
+	return h.end(l.transfer(&l.down, h, parts, turn))
+}
 
 // Close releases the link's queues and staging. No call may be under way.
 func (l *Link) Close() error {

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -101,8 +102,8 @@ func TestOnlyWhatGainsIsPacked(t *testing.T) {
 			dev := &spy{Device: sim.New(sim.Config{Pinning: c.pinning})}
 			r := newRig(t, dev, DefaultStaging, true)
 			parts := c.parts(r)
-			testdev.OK(t, r.Upload(parts, 0))
-			testdev.OK(t, r.Download(reversed(parts), 0))
+			testdev.OK(t, r.Upload(context.Background(), parts, 0))
+			testdev.OK(t, r.Download(context.Background(), reversed(parts), 0))
 			testdev.OK(t, r.Shed(t.Context())) // waits for a stage that was not returned
 			direct := 0
 			for _, made := range dev.copies {
@@ -162,15 +163,15 @@ func TestAFailedCopyIsReportedAndFreesItsStages(t *testing.T) {
 		for _, fault := range []sim.Fault{{}, {Late: true}, {Skip: 2}, {Skip: 2, Late: true}} {
 			r := simRig(t, pinning)
 			parts := r.rows(600, 4096, 4096, false)
-			testdev.OK(t, r.Upload(parts, 0))
+			testdev.OK(t, r.Upload(context.Background(), parts, 0))
 			before := slices.Clone(parts[0].Host.Bytes)
 			fault.Ops = sim.Download
 			r.sim.Fail(fault)
-			testdev.Is(t, "download", r.Download(reversed(parts), 0), sim.ErrInjected)
+			testdev.Is(t, "download", r.Download(context.Background(), reversed(parts), 0), sim.ErrInjected)
 			testdev.Same(t, parts[0].Host.Bytes, before) // a failed piece is not unpacked
 			fault.Ops = sim.Upload
 			r.sim.Fail(fault)
-			testdev.Is(t, "upload", r.Upload(parts, 0), sim.ErrInjected)
+			testdev.Is(t, "upload", r.Upload(context.Background(), parts, 0), sim.ErrInjected)
 			testdev.OK(t, r.Shed(t.Context()))
 			r.roundTrip(parts, 5)
 		}
@@ -181,7 +182,7 @@ func TestPackingReportsThatThereIsNoQueue(t *testing.T) {
 	r := simRig(t, device.PinNone)
 	parts := r.rows(10, 8, 8, false)
 	r.sim.Fail(sim.Fault{Ops: sim.NewQueue})
-	testdev.Is(t, "upload", r.Upload(parts, 0), sim.ErrInjected)
+	testdev.Is(t, "upload", r.Upload(context.Background(), parts, 0), sim.ErrInjected)
 	r.roundTrip(parts, 1)
 }
 
@@ -193,9 +194,9 @@ func TestASmallGatherNeitherWaitsForAStageNorMakesOne(t *testing.T) {
 		t.Errorf("%d B are pinned", pinned)
 	}
 	gate, done := r.sim.Stall(sim.Download), make(chan error)
-	go func() { done <- r.Download(large, 0) }()
+	go func() { done <- r.Download(context.Background(), large, 0) }()
 	<-gate.Reached()
-	r.atMost(3, func() error { return r.Upload(small, 0) }) // one, and the download's two halves
+	r.atMost(3, func() error { return r.Upload(context.Background(), small, 0) }) // one, and the download's two halves
 	gate.Resume()
 	testdev.OK(t, <-done)
 }
@@ -219,8 +220,8 @@ func TestOneSmallCopyAllocatesNothing(t *testing.T) {
 		dev.copies = dev.copies[:0]
 		rects := []Rect{{Width: 4096, Rows: 1}}
 		parts := []Part{{mem, host, rects[0]}}
-		testdev.OK(t, r.Upload(parts, 0))
-		testdev.OK(t, r.Download(parts, 0))
+		testdev.OK(t, r.Upload(context.Background(), parts, 0))
+		testdev.OK(t, r.Download(context.Background(), parts, 0))
 		testdev.OK(t, r.Copy(mem, mem, rects))
 	}); n != 0 {
 		t.Errorf("%v allocations", n)

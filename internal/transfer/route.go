@@ -17,6 +17,8 @@ const (
 type call struct {
 	direction direction
 	rank      rank
+	halt      *Halt
+	depth     int // the commands that copyParts queues at first, if it has a halt
 	queues    *queues
 	window    *window // nil in a small call
 	files     bool    // every part is of a file, so the call cannot do without a stage
@@ -24,7 +26,11 @@ type call struct {
 
 // transfer copies parts over the link. A few small ones go straight to the driver, with
 // no plan and no allocation.
-func (l *Link) transfer(w *way, parts []Part, turn uint64) error {
+func (l *Link) transfer(w *way, h *Halt, parts []Part, turn uint64) error {
+	if h.due() {
+		h.skipParts(parts, w.direction)
+		return nil
+	}
 	var size, plain int64 // all bytes, and those in ordinary memory
 	var narrow bool
 	var files int
@@ -39,12 +45,12 @@ func (l *Link) transfer(w *way, parts []Part, turn uint64) error {
 		}
 	}
 	if 0 < files && files < len(parts) {
-		return l.transferEach(w, filesApart(parts), turn)
+		return l.transferEach(w, h, filesApart(parts), turn)
 	}
 	if most := maxPlanned * w.plain.size; w.plain.size < minPlainStage && size > most {
-		return l.transferEach(w, cutParts(parts, most), turn)
+		return l.transferEach(w, h, cutParts(parts, most), turn)
 	}
-	c := call{direction: w.direction, rank: rank{turn: turn}, queues: &w.small, files: files > 0}
+	c := call{direction: w.direction, rank: rank{turn: turn}, halt: h, depth: firstDepth, queues: &w.small, files: files > 0}
 	if size > maxSmall {
 		c.queues, c.window = &w.bulk, &w.window
 	}
@@ -67,9 +73,9 @@ func (l *Link) transfer(w *way, parts []Part, turn uint64) error {
 	return l.copyDirect(c, parts)
 }
 
-func (l *Link) transferEach(w *way, groups [][]Part, turn uint64) error {
+func (l *Link) transferEach(w *way, h *Halt, groups [][]Part, turn uint64) error {
 	for _, parts := range groups {
-		if err := l.transfer(w, parts, turn); err != nil {
+		if err := l.transfer(w, h, parts, turn); err != nil {
 			return err
 		}
 	}

@@ -107,7 +107,7 @@ func (c *stagedCopy) help(p pass) {
 // mustGiveWay reports whether a helper that has copied n pieces in its stage should stop.
 func (c *stagedCopy) mustGiveWay(n int) bool {
 	ties := n >= piecesPerLoan
-	return n > 0 && (c.window.wanted(c.rank, ties) || c.lender.wanted(c.call, ties))
+	return n > 0 && !c.halt.due() && (c.window.wanted(c.rank, ties) || c.lender.wanted(c.call, ties))
 }
 
 // A half of a stage holds one piece.
@@ -130,6 +130,12 @@ func (c *stagedCopy) run(s *stage, stop func(n int) bool) {
 		next, ok := c.take()
 		if !ok {
 			break
+		}
+		if c.halt.due() {
+			for _, rows := range c.pieces[next].device {
+				c.halt.skip(rows.mem, rows.rect.bounds(true))
+			}
+			continue
 		}
 		h.piece = &c.pieces[next]
 		c.start(s, h)

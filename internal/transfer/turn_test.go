@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"context"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -78,7 +79,7 @@ func (r *race) start(j job) *job {
 		host, transfer = make([]byte, j.size), r.Download
 	}
 	r.wg.Go(func() {
-		if err := transfer([]Part{{mem, Host{Bytes: host, Pinned: j.pinned}, Rect{Width: j.size, Rows: 1}}}, j.turn); err != nil {
+		if err := transfer(context.Background(), []Part{{mem, Host{Bytes: host, Pinned: j.pinned}, Rect{Width: j.size, Rows: 1}}}, j.turn); err != nil {
 			r.Error(err)
 		}
 		j.ended = time.Since(r.began)
@@ -299,7 +300,7 @@ func TestLongDirectCopiesKeepTheirBytesAndReportFailures(t *testing.T) {
 	parts := slices.Concat(r.column(33, mib, mib+3, true), r.rows(1, 100, 100, true))
 	r.roundTrip(parts, 3)
 	r.sim.Fail(sim.Fault{Ops: sim.Upload, Skip: 1, Late: true})
-	testdev.Is(t, "upload", r.Upload(parts, 0), sim.ErrInjected)
+	testdev.Is(t, "upload", r.Upload(context.Background(), parts, 0), sim.ErrInjected)
 	if used := r.up.window.used; used != 0 {
 		t.Errorf("the idle window counts %d", used)
 	}
@@ -318,9 +319,9 @@ func TestRacingCallsOfEveryKindKeepTheirBytes(t *testing.T) {
 			wg.Go(func() {
 				want := slices.Clone(parts[0].Host.Bytes)
 				for range 2 {
-					testdev.OK(t, r.Upload(parts, i%4))
+					testdev.OK(t, r.Upload(context.Background(), parts, i%4))
 					model(parts[0].Host.Bytes, make([]byte, len(want)), reversed(parts)[0].Rect)
-					testdev.OK(t, r.Download(reversed(parts), i%5))
+					testdev.OK(t, r.Download(context.Background(), reversed(parts), i%5))
 				}
 				testdev.Same(t, parts[0].Host.Bytes, want)
 			})

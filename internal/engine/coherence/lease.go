@@ -159,6 +159,9 @@ func (l *Lease) End(how Ending, done device.Event) *Record {
 	}
 	u := l.needRecord()
 	u.ending, u.Done = how, done
+	if how == Cancel {
+		u.cancelled.Store(true)
+	}
 	l.g, l.u = nil, nil
 	return u
 }

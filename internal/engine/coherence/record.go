@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/engine/fault"
@@ -37,6 +38,8 @@ type Record struct {
 	ending   Ending
 	rank     uint16 // among the parts of its request
 	inJob    bool   // a job fetches its bytes
+
+	cancelled atomic.Bool // its lease has ended with Cancel; see Interest
 
 	// Guarded by st.mu.
 	ended   bool // its lease has

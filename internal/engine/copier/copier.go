@@ -8,12 +8,14 @@ package copier
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/disk"
+	"github.com/residency/residency/internal/engine/fault"
 	"github.com/residency/residency/internal/engine/hostpin"
 	"github.com/residency/residency/internal/engine/ledger"
 	"github.com/residency/residency/internal/observe"
@@ -99,8 +101,8 @@ func oneCall(a, b *Copy) bool {
 	return !a.withinLink() || a.To.Mem() == b.To.Mem() && (a.From == nil || a.From.Mem() == b.From.Mem())
 }
 
-// Run makes copies, which it reorders. It stops at a failure.
-func Run(copies []*Copy) error {
+// Run makes copies, which it reorders. It stops at a failure, and soon after the end of ctx.
+func Run(ctx context.Context, copies []*Copy) error {
 	if !slices.IsSortedFunc(copies, byRoute) {
 		slices.SortStableFunc(copies, byRoute)
 	}
@@ -109,8 +111,17 @@ func Run(copies []*Copy) error {
 		for n < len(copies) && oneCall(first, copies[n]) {
 			n++
 		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		began := observe.Now()
-		counter, err := copyOnce(copies[:n])
+		counter, err := copyOnce(ctx, copies[:n])
+		if halt, ok := fault.As[*transfer.Halt](err); ok {
+			if done := arrived(copies[:n], halt); len(done) > 0 {
+				report(done, counter, began, nil)
+			}
+			return ctx.Err()
+		}
 		report(copies[:n], counter, began, err)
 		if err != nil {
 			return fmt.Errorf("tracker: bringing buffer %q to %q: %w", first.To.Owner(), first.To.Endpoint().Name, err)
@@ -120,8 +131,22 @@ func Run(copies []*Copy) error {
 	return nil
 }
 
+// arrived returns those of one call's copies that were made whole before it was stopped.
+func arrived(copies []*Copy, halt *transfer.Halt) []*Copy {
+	return slices.DeleteFunc(slices.Clone(copies), func(c *Copy) bool {
+		switch from, to := c.source(), c.To.Endpoint(); {
+		case from.IsDevice():
+			return !halt.Arrived(c.From.Mem(), c.Rect, false)
+		case to.IsDevice():
+			return !halt.Arrived(c.To.Mem(), c.Rect, true)
+		default:
+			return !halt.Arrived(c.To.File(), c.Rect, to.IsDisk())
+		}
+	})
+}
+
 // copyOnce makes copies in one call, and returns what they count as.
-func copyOnce(copies []*Copy) (ledger.Counter, error) {
+func copyOnce(ctx context.Context, copies []*Copy) (ledger.Counter, error) {
 	first := copies[0]
 	from, to := first.source(), first.To.Endpoint()
 	switch {
@@ -129,11 +154,11 @@ func copyOnce(copies []*Copy) (ledger.Counter, error) {
 	case first.From == nil:
 		return ledger.Filled, nil // a home starts as zeros
 	case from.IsDevice():
-		return ledger.Downloaded, crossLink(copies, from, false)
+		return ledger.Downloaded, crossLink(ctx, copies, from, false)
 	case to.IsDevice():
-		return ledger.Uploaded, crossLink(copies, to, true)
+		return ledger.Uploaded, crossLink(ctx, copies, to, true)
 	default:
-		return crossDisk(copies, to.IsDisk())
+		return crossDisk(ctx, copies, to.IsDisk())
 	}
 	rects := make([]transfer.Rect, len(copies))
 	for i, c := range copies {
@@ -149,7 +174,7 @@ func copyOnce(copies []*Copy) (ledger.Counter, error) {
 }
 
 // crossLink copies between a device and the host or the disk.
-func crossLink(copies []*Copy, dev *Endpoint, up bool) error {
+func crossLink(ctx context.Context, copies []*Copy, dev *Endpoint, up bool) error {
 	parts := slices.Grow(make([]transfer.Part, 0, 1), len(copies))[:len(copies)]
 	var cached []hostpin.Copy // the ends that lie in the host's cache, which may be pinned
 	for i, c := range copies {
@@ -178,13 +203,13 @@ func crossLink(copies []*Copy, dev *Endpoint, up bool) error {
 		parts[i].Host.Pinned = parts[i].Host.Pinned || cached[i].Pinned
 	}
 	if up {
-		return dev.Link.Upload(parts, copies[0].Turn)
+		return dev.Link.Upload(ctx, parts, copies[0].Turn)
 	}
-	return dev.Link.Download(parts, copies[0].Turn)
+	return dev.Link.Download(ctx, parts, copies[0].Turn)
 }
 
 // crossDisk copies between the host and the disk, which counts as a device does.
-func crossDisk(copies []*Copy, write bool) (ledger.Counter, error) {
+func crossDisk(ctx context.Context, copies []*Copy, write bool) (ledger.Counter, error) {
 	parts := make([]transfer.FilePart, len(copies))
 	for i, c := range copies {
 		onHost := c.To
@@ -194,9 +219,9 @@ func crossDisk(copies []*Copy, write bool) (ledger.Counter, error) {
 		parts[i] = transfer.FilePart{File: onHost.File(), Bytes: onHost.HostBytes(), Rect: c.Rect}
 	}
 	if write {
-		return ledger.Uploaded, transfer.WriteFile(parts)
+		return ledger.Uploaded, transfer.WriteFile(ctx, parts)
 	}
-	return ledger.Downloaded, transfer.ReadFile(parts)
+	return ledger.Downloaded, transfer.ReadFile(ctx, parts)
 }
 
 // report marks copies as done unless they failed, and tells the statistics and observers of

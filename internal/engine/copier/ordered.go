@@ -2,6 +2,7 @@ package copier
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/residency/residency/internal/engine/ledger"
 	"github.com/residency/residency/internal/observe"
@@ -12,7 +13,7 @@ import (
 
 // Relay takes bytes from one device to another through the host. Each of up follows the one of
 // down with the same index. They go in pieces, so that downloads and uploads overlap.
-func Relay(down, up []*Copy) error {
+func Relay(ctx context.Context, down, up []*Copy) error {
 	var total int64
 	for _, c := range down {
 		total += c.size()
@@ -28,7 +29,7 @@ func Relay(down, up []*Copy) error {
 	download := func() {
 		defer close(arrived)
 		for from, i := 0, 0; i < len(ends); from, i = ends[i], i+1 {
-			if downErr = Run(down[from:ends[i]]); downErr != nil {
+			if downErr = Run(ctx, down[from:ends[i]]); downErr != nil {
 				return
 			}
 			arrived <- ends[i]
@@ -46,7 +47,7 @@ func Relay(down, up []*Copy) error {
 			return cmp.Or(downErr, err)
 		}
 		if err == nil {
-			err, from = Run(up[from:end]), end
+			err, from = Run(ctx, up[from:end]), end
 		}
 	}
 }
