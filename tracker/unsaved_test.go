@@ -177,6 +177,21 @@ func TestAcquireOutlivesTheBrokenPromiseOfAPrefetch(t *testing.T) {
 	})
 }
 
+func TestCallIsNotFailedByAnothersWriteBack(t *testing.T) {
+	inBubble(t, sim.Config{}, chunk, func(w *world, m *tracker.Memory) {
+		w.write(m, w.register(chunk), 0, chunk, 1)
+		gate := w.sims[0].Stall(sim.Download)
+		w.sims[0].Fail(sim.Fault{Ops: sim.Download, Late: true})
+		first := w.toucher(m, w.fresh(chunk))
+		synctest.Wait()
+		second := w.toucher(m, w.fresh(chunk))
+		synctest.Wait()
+		gate.Resume()
+		w.ok(second.wait())
+		_ = first.wait() // it has the error, unless the second has made room for it by then
+	})
+}
+
 func TestFailedDownloadTakesTheNextVictim(t *testing.T) {
 	inBubble(t, sim.Config{}, 2*chunk, func(w *world, m *tracker.Memory) {
 		a, b := w.register(chunk), w.register(chunk)

@@ -21,8 +21,8 @@ type Demand struct {
 	Then func(alloc.Block) error
 
 	Asker *Asker // that waits if there is a shortage; nil if nobody does
-	// Since is when the call began, of which this is a demand. Reserve sets it, unless the demand has
-	// no Asker and is made for the write-back of another.
+	// Since is when a write-back first failed for the demand's call, or zero. The Asker keeps it from
+	// one demand to the next, and a demand for the room of a write-back is given that of the eviction.
 	Since Stamp
 	// Spare says that the caller could do with less. So a shortage is not final, and staging stays.
 	Spare bool
@@ -119,7 +119,9 @@ var NoWait = func() context.Context {
 //
 // It may call the driver, so the caller holds no lock.
 func (r *Room) Reserve(ctx context.Context, d *Demand) (*Choice, error) {
-	d.begin()
+	if d.Asker != nil {
+		d.Since = d.Asker.since
+	}
 	for {
 		changes := r.BeginChange()
 		err := r.take(ctx, d)

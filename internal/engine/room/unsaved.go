@@ -8,8 +8,8 @@ import (
 
 // A replica whose write-back has failed is unsaved, until it is clean, held or evicted. It leaves the
 // ranking, so that searches do not pass it again and again. A search takes it only after the replicas
-// of every priority, and only if it has not failed since the search's call began. So each call tries
-// it at most once, and fails with its error only if nothing else could make the room.
+// of every priority, and only if it has not failed since the first failure of the search's own call.
+// So each call tries it at most once, and gives up only if nothing else could make the room.
 
 // A Stamp orders calls and failed write-backs. Zero is none.
 type Stamp uint64
@@ -52,23 +52,19 @@ func (r *Room) SetUnsaved(rep Replica, err error) {
 	l.elements[rep] = l.order.PushBack(&failure{rep, Stamp(failures.Add(1)), err})
 }
 
-// begin gives d the stamp of its call, which is that of the next failure when the call first asks.
-func (d *Demand) begin() {
-	since := &d.Since
+// VictimFailed follows an eviction for d whose write-back has failed, and comes before SetUnsaved.
+func (d *Demand) VictimFailed() {
+	d.tries = 0 // nobody took that room
+	if d.Since == 0 {
+		d.Since = Stamp(failures.Add(1))
+	}
 	if d.Asker != nil {
-		since = &d.Asker.since
+		d.Asker.since = d.Since
 	}
-	if *since == 0 {
-		*since = Stamp(failures.Load() + 1)
-	}
-	d.Since = *since
 }
 
-// VictimFailed follows an eviction for d whose write-back has failed. That was no room that others took.
-func (d *Demand) VictimFailed() { d.tries = 0 }
-
 // takeUnsaved ends a search that the ranking could not satisfy. It takes the unsaved replicas that
-// failed before its call, and adds up the others.
+// its call may try, and adds up the others.
 func (s *search) takeUnsaved() {
 	if s.d.Cold.Before != 0 || s.d.Reach > IdleVictim { // such a demand has another way
 		return
@@ -104,7 +100,7 @@ func (s *search) considerUnsaved(f *failure) {
 	purged := v.Sole && !v.Dirty // it needs no write-back any more
 	switch {
 	case v.cost >= spared:
-	case f.at < s.d.Since || purged:
+	case s.d.Since == 0 || f.at < s.d.Since || purged:
 		v.unsaved = true
 		s.take(v)
 	default:
