@@ -61,6 +61,10 @@ linters:
             - { pkg: github.com/residency/residency/internal/engine/coherence, desc: the copier makes no replica }
             - { pkg: github.com/residency/residency/internal/engine/room, desc: the copier evicts nothing }
             - { pkg: github.com/residency/residency/internal/alloc, desc: the copier takes no room }
+        compress:
+          files: ["${config-path}/compress/**", "!$test"]
+          deny:
+            - { pkg: github.com/residency/residency/internal, desc: it shows that the exported API is enough }
         plain-data-of-tasks:
           files: ["${config-path}/task/internal/**", "!$test"]
           deny:

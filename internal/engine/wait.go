@@ -74,11 +74,13 @@ func awaitCommitments(ctx context.Context, r *coherence.Replica, s *event.Stall)
 // awaitRoom waits until a shortage in m may have ended, or returns the error that ends its call.
 func (m *Memory) awaitRoom(ctx context.Context, a *room.Asker, short *room.Shortage, try bool) error {
 	switch {
+	case short.Never && short.Unsaved != nil:
+		return short.Unsaved
 	case short.Never || try && short.NeedsRelease:
 		short.Abandon()
 		return outOfMemory(short)
 	case !a.In(short.Room):
-		a.Join(short.Room)
+		a.JoinFor(short)
 		return nil
 	}
 	if err := a.Sleep(ctx, short); err != nil {
@@ -100,6 +102,7 @@ func (q *request) awaitRoom(short *room.Shortage) error {
 	case q.Asker.In(short.Room):
 		defer q.endWait(q.On(&m.mem), observe.Now())
 	}
+	q.Asker.Claim = q.Claim(short.Room)
 	return m.awaitRoom(q.ctx, &q.Asker, short, q.Try)
 }
 

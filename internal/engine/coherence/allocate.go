@@ -20,6 +20,7 @@ type allocation struct {
 	left   int64    // the aligned bytes of those that have had no demand
 	block  []*group // those that the latest demand is for
 	demand room.Demand
+	margin room.Margin           // of a prefetch, which has one group
 	refers map[room.Replica]bool // nil until needed
 	misses int                   // zero until needed
 
@@ -31,7 +32,7 @@ type allocation struct {
 }
 
 func (a *allocation) resetAllocation() {
-	a.sources, a.extended = nil, nil
+	a.sources, a.extended, a.margin = nil, nil, room.Margin{}
 	if a.block == nil { // it has made no demand
 		return
 	}
@@ -95,7 +96,7 @@ func (q *Request) NextDemand() (*Memory, *room.Demand) {
 	q.block = q.todo[q.next:][:q.shapeBlock(m.Room, q.todo[q.next:q.end])]
 	q.next += len(q.block)
 	q.left -= m.Room.Aligned(d.Block.Size)
-	d.More, d.Heir = q.left, len(q.block) == 1 && g.async && q.total <= maxHeirs
+	d.Margin, d.More, d.Heir = q.margin, q.left, len(q.block) == 1 && g.async && q.total <= maxHeirs
 	q.refers, q.misses = nil, 0
 	return m, d
 }
@@ -116,9 +117,9 @@ func (q *Request) shapeBlock(in *room.Room, groups []*group) (count int) {
 	switch {
 	case q.Purpose == ForHold:
 		req.Placement = alloc.Lasting
-	case q.Exact && !in.Pool.HasUnits():
+	case (q.Exact || g.passes) && !in.Pool.HasUnits():
 		req.Placement = alloc.Alone
-	case q.Exact: // only one block for all wastes nothing of the driver's units
+	case q.Exact || g.passes: // only one block for all wastes nothing of the driver's units
 		req.Placement = alloc.Snug
 		extend(in.Info.MaxAlloc)
 		if count < q.total { // in a gap, it could keep a chunk from the others
@@ -176,6 +177,7 @@ func (q *Request) receive(block alloc.Block) error {
 func (q *Request) installLocked(g *group, block alloc.Block) {
 	r := g.replica
 	r.installLocked(block)
+	r.setAwaitedLocked(g.passes) // so that each of its leases is counted as a passer's
 	r.lasting = r.lasting || q.Purpose == ForHold
 	g.planned, q.Allocated = false, append(q.Allocated, r)
 	g.markMissed()
@@ -189,8 +191,18 @@ func (q *Request) LetGo(short *room.Shortage) (avoids bool) {
 	if short != nil && short.Avoidable && q.excessLocked(short.Room) >= short.Excess {
 		q.Exact, avoids = true, true
 	}
+	if q.Purpose == ForPrefetch && short != nil && short.NeedsRelease && !avoids {
+		q.groups[0].skipLocked()
+	}
 	q.unrefLocked()
 	return avoids
+}
+
+// skipLocked follows a prefetch of g that has found no room.
+func (g *group) skipLocked() {
+	if g.planned && g.growth == nil { // or else its acquire may use the old replica, and would not end the skip
+		g.replica.memory.Room.Skip(g.replica, g.size())
+	}
 }
 
 // excessLocked returns how much more of a room q refers to than it needs.

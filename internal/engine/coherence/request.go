@@ -27,6 +27,7 @@ type Request struct {
 
 	merged  bool          // its reads that overlap share replicas
 	entries []queue.Entry // one for each part, while it is in its buffers' queues
+	pages   int64         // the bytes of the host that it last had to pay for
 	inJob   bool          // a job has its parts
 	allocation
 
@@ -142,6 +143,7 @@ func (q *Request) Reset() bool {
 	q.Parts, q.groups, q.states = recycle.Emptied(q.Parts), recycle.Emptied(q.groups), recycle.Emptied(q.states)
 	q.partStore, q.groupStore = recycle.Emptied(q.partStore), recycle.Emptied(q.groupStore)
 	q.resetAllocation()
+	q.Asker.Reset()
 	return true
 }
 

@@ -57,6 +57,9 @@ func (e *Entry) Born() uint64 { return e.born }
 // Ranked reports whether the policy has e.
 func (e *Entry) Ranked() bool { return e.state&ranked != 0 }
 
+// Unused reports whether e was prefetched and has not been acquired since, however long ago.
+func (e *Entry) Unused() bool { return e.state&expected != 0 }
+
 // A Replica is what a List holds. Its zero value is none.
 type Replica interface {
 	comparable
@@ -73,6 +76,7 @@ type List[R Replica] struct {
 	ranked          int    // entries that the policy has
 	doubtful        int    // of those
 	refused         int    // prefetches that found no room, since one was last used
+	skips           []skip // oldest first
 	last, cursor    int    // entries that are put last, and the id at which NextLast goes on
 
 	levels *btree.BTreeG[level] // by priority; empty while extras is nil
@@ -125,6 +129,9 @@ func (l *List[R]) Remove(e *Entry, forRoom bool) (wasted bool) {
 // Rank offers e to the policy. The ID of about is filled in.
 func (l *List[R]) Rank(e *Entry, about evict.Entry) {
 	about.ID = e.id
+	if l.endSkips(about.Key) {
+		l.refused = 0 // the caller does use what it prefetches
+	}
 	l.enterLevel(e.id, about.Priority)
 	l.ranked++
 	l.countDoubt(e, 1)

@@ -21,13 +21,17 @@ type Demand struct {
 	Then func(alloc.Block) error
 
 	Asker *Asker // that waits if there is a shortage; nil if nobody does
+	// Since is when a write-back first failed for the demand's call, or zero. The Asker keeps it from
+	// one demand to the next, and a demand for the room of a write-back is given that of the eviction.
+	Since Stamp
 	// Spare says that the caller could do with less. So a shortage is not final, and staging stays.
 	Spare bool
 
 	// The rest are for the replicas of a request.
 	Set      Set
-	Heir     bool // one victim's block could serve before its eviction has ended; see Choice.Donor
-	Prefetch bool // it must not evict what another prefetch has brought
+	Heir     bool   // one victim's block could serve before its eviction has ended; see Choice.Donor
+	Prefetch bool   // it must not evict what another prefetch has brought
+	Margin   Margin // of a prefetch
 
 	tries  int
 	choice Choice
@@ -81,6 +85,9 @@ type Shortage struct {
 	Room  *Room
 	Asked int64
 	Cause error // the driver's refusal, or what other programs have, if the budget had room
+	// Unsaved, unless it is nil, is the error of a write-back that failed during the call, and whose
+	// replica would have made room.
+	Unsaved error
 
 	Never        bool // no release would help
 	NeedsRelease bool // a lease has to end, so a Try fails
@@ -89,7 +96,8 @@ type Shortage struct {
 	Avoidable bool
 	Excess    int64
 
-	fromOthers int64 // what the demand needs from other processes
+	unsavedChunks int64 // what such replicas keep of the budget
+	fromOthers    int64 // what the demand needs from other processes
 }
 
 func (*Shortage) Error() string { return fault.ErrOutOfMemory.Error() }
@@ -111,6 +119,9 @@ var NoWait = func() context.Context {
 //
 // It may call the driver, so the caller holds no lock.
 func (r *Room) Reserve(ctx context.Context, d *Demand) (*Choice, error) {
+	if d.Asker != nil {
+		d.Since = d.Asker.since
+	}
 	for {
 		changes := r.BeginChange()
 		err := r.take(ctx, d)
@@ -149,7 +160,7 @@ func (r *Room) take(ctx context.Context, d *Demand) (err error) {
 	var block alloc.Block
 	switch d.For {
 	case ForBlock:
-		block, err = r.Pool.Alloc(ctx, &d.Block)
+		block, err = r.takeBlock(ctx, d)
 	case ForBytes, ForStaging:
 		err = r.Pool.Reserve(ctx, d.Less)
 	case ForBudget:
@@ -179,6 +190,17 @@ func (r *Room) take(ctx context.Context, d *Demand) (err error) {
 	return err
 }
 
+func (r *Room) takeBlock(ctx context.Context, d *Demand) (alloc.Block, error) {
+	block, err := r.Pool.Alloc(ctx, &d.Block)
+	if err != nil {
+		return block, err
+	}
+	if err = r.checkMargin(d, nil); err != nil {
+		r.FreeBlock(block)
+	}
+	return block, err
+}
+
 // findRoom looks for room that d lacks: with other processes, among the replicas, and in staging.
 // It returns victims, or that the demand is worth another try, or else it fills in short.
 func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, short *Shortage, changes uint64) (_ *Choice, again bool, _ error) {
@@ -197,6 +219,7 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 	}
 	s.run()
 	found := s.scan.Done()
+	short.Unsaved, short.unsavedChunks = s.failed.err, s.failed.chunks
 	if d.For == ForOthers { // which are glad of any part
 		found = len(s.taken) > 0
 	}
@@ -209,21 +232,34 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		if shared {
 			r.share.reportLack(lack)
 		}
-		return s.choose(), false, nil
+		r.unstick(d.Asker)
+		c := s.choose()
+		if err := r.checkMargin(d, c); err != nil {
+			return nil, false, err
+		}
+		return c, false, nil
 	case d.Reach != AnyVictim:
 		return nil, false, nil
 	case shared && r.share.grow(s.scan.Lack(), alloc.Request{}):
 		return nil, true, nil
 	}
+	if short.Unsaved != nil && !r.fitsBeside(d, s.failed.bytes) {
+		short.Never = true // whatever leases end
+		return nil, false, nil
+	}
 	lack, staging := s.scan.Lack(), r.Staging.Reserved()
-	if !d.Spare && staging > 0 && (staging >= lack || !s.leased || d.For == ForOthers) {
+	if !d.Spare && staging > 0 && (staging >= lack || !s.obstructed || d.For == ForOthers) {
 		return nil, true, r.ShedStaging(ctx)
 	}
 	if shared {
 		others, _ := r.share.Split()
 		short.fromOthers = min(r.Pool.WholeUnits(lack), others)
 	}
-	return nil, !r.explain(short, &s, lack-staging, changes), nil
+	if !r.explain(short, &s, lack-staging, changes) {
+		return nil, true, nil
+	}
+	s.awaitIdle(short)
+	return nil, false, nil
 }
 
 // explain says in short why s has failed by lack bytes. It reports false if the room has changed
@@ -235,7 +271,7 @@ func (r *Room) explain(short *Shortage, s *search, lack int64, changes uint64) b
 		return false
 	}
 	d, alone := s.d, !s.leased && r.changing == 0
-	if !alone {
+	if s.obstructed || r.changing > 0 { // passers leave room only for a demand that takes no spare
 		short.Excess = lack
 	}
 	short.Avoidable, short.NeedsRelease = d.Spare, !alone && r.changing == 0

@@ -5,15 +5,16 @@
 // a [Shortage] that says why there are none. It evicts nothing itself, and knows no buffer: it
 // sees replicas through [Replica]. victims.go has the rule that chooses among them.
 //
-// A replica is in one of three states here:
+// A replica is in one of four states here:
 //
 //	listed  it has memory that eviction must leave alone: it is held or adopted, or its block has gone to an heir
 //	ranked  it is listed, and the policy may choose it
+//	unsaved it is listed, and its write-back has failed; see unsaved.go
 //	absent  before Add or Adopt, and after Remove
 //
 // Room.mu guards the list and the ranking. A caller may hold the lock of a replica's buffer, so
-// the room never holds its own while it calls a method that takes that one. The queue, the share
-// and the pool have their own locks.
+// the room never holds its own while it calls a method that takes that one. The queue, the passers,
+// the share and the pool have their own locks.
 package room
 
 import (
@@ -55,9 +56,10 @@ type Config struct {
 
 // A Room is the budget of one memory, and the replicas in it.
 type Room struct {
-	Config        // immutable
-	share  *Share // immutable once the memory is attached; nil unless processes share the budget
-	queue  queue.Room
+	Config         // immutable
+	share   *Share // immutable once the memory is attached; nil unless processes share the budget
+	queue   queue.Room
+	passing passing
 
 	reserved atomic.Int64 // bytes that ForBytes has taken
 	held     atomic.Int64 // bytes in held and adopted replicas
@@ -71,6 +73,7 @@ type Room struct {
 	mu sync.Mutex
 	// Guarded by mu.
 	ranking  ranking.List[Replica]
+	unsaved  unsavedList
 	changing int    // allocations and evictions under way
 	changes  uint64 // rises each time that bytes are taken or freed
 	lent     int    // blocks that users have, outside any replica
@@ -114,10 +117,14 @@ func (r *Room) EndChange(self *Asker, changed bool) {
 	}
 	r.mu.Unlock()
 	r.WakeFirst(self)
+	if changed {
+		r.wakeSmallest(self)
+	}
 }
 
 // Grew follows a change that has freed room at once.
 func (r *Room) Grew() {
+	r.Eased(nil)
 	r.BeginChange()
 	r.EndChange(nil, true)
 }

@@ -13,7 +13,8 @@ import (
 // give each a cost (costOf). Take those that cost nothing as they come, and stop once they make the
 // room. If a priority has too few of those, take its others, cheapest first, before the next priority.
 // A replica whose commands are still running costs nothing either, unless it is young or slow:
-// preferring idle ones would make a pipeline evict just what the policy wants to keep.
+// preferring idle ones would make a pipeline evict just what the policy wants to keep. Replicas whose
+// write-back has failed come after all that (unsaved.go).
 
 // A cost is what evicting a replica would do harm to. Lower is better.
 type cost uint8
@@ -59,8 +60,9 @@ type candidate = ranking.Candidate[Replica]
 type victim struct {
 	candidate
 	Standing
-	cost  cost
-	order uint64 // among those of its cost, the lowest goes first
+	order   uint64 // among those of its cost, the lowest goes first
+	cost    cost
+	unsaved bool // its last write-back failed
 }
 
 // lookAhead is how many busy replicas a search passes for an idle one. With no limit, each miss of
@@ -86,9 +88,11 @@ type search struct {
 	spared    int   // replicas met of that cost, or that are being evicted already
 
 	leased         bool // someone else has a lease in the room
+	obstructed     bool // and not only passers
 	sparedExpected bool // it is for a prefetch, and left others' replicas
 	passedIdle     bool // it took a busy replica, though there is or may be an idle one
 	crowd          crowd
+	failed         failedSum
 }
 
 func (s *search) run() {
@@ -117,7 +121,9 @@ func (s *search) run() {
 			}
 		}
 	}
-	s.leavePriority()
+	if s.leavePriority() {
+		s.takeUnsaved()
+	}
 }
 
 // restIsDoubtful reports whether going on would only find more doubtful replicas.
@@ -211,10 +217,14 @@ func (s *search) consider(c candidate) {
 	if v.cost != idle {
 		s.crowd.pass(c)
 	}
+	s.see(c.Item)
+}
+
+func (s *search) see(rep Replica) {
 	if s.seen == nil {
 		s.seen = map[Replica]bool{}
 	}
-	s.seen[c.Item] = true
+	s.seen[rep] = true
 }
 
 // takeBusyBefore takes the busy replicas that the policy put before an idle one. One that was
@@ -242,7 +252,7 @@ func (s *search) look(c candidate) victim {
 		v.cost, v.order = s.costOf(&v)
 	}
 	if v.cost == leased {
-		s.leased = true
+		s.leased, s.obstructed = true, s.obstructed || !s.r.HasWaiters() || !s.r.isPasser(c.Item)
 		if !v.Leased { // another call is evicting it
 			s.spared++
 		}
@@ -265,7 +275,7 @@ func (s *search) costOf(v *victim) (cost, uint64) {
 	case d.Reach == CleanVictim && (v.Busy || v.Sole || v.Expected || v.Doubtful):
 		return spared, 0
 	case d.Prefetch && (v.Expected || s.r.isExpected(v.Item)):
-		s.leased, s.sparedExpected = true, true // to a prefetch, it is as good as leased
+		s.leased, s.obstructed, s.sparedExpected = true, true, true // to a prefetch, it is as good as leased
 		return spared, 0
 	case v.Doubtful:
 		return doubtful, v.Newest
