@@ -374,10 +374,10 @@ func (p *lirs) learnRoom(victim *node) {
 
 	step, turnovers := float64(victim.size), 4 // for which the margin lasts
 	if p.loop.runs() {
-		step, turnovers = step/loopMargin, 1
+		step, turnovers = step/loopMargin, turnovers/loopMargin
 	}
 	switch {
-	case victim.queue != cold && victim.place == unhinted:
+	case victim.queue != cold && (victim.place == unhinted || victim.place == hintedNext && p.loop.runs()):
 		p.margin = min(p.margin+step, float64(p.room))
 	case p.margin < 1:
 		p.margin = 0

@@ -17,13 +17,13 @@ const (
 	// but move more bytes if they are taken for one: TestGEMM, and TestBytesMovedAgainstLRU in bench.
 	disturbance = 32
 
-	// A replica stays as it is, hot or cold, unless that is uneven by this part of the mean size. With
+	// A replica stays as it is, hot or cold, unless that is uneven by so many times the mean size. With
 	// none, each pass would stream other replicas, and the host could not cache them.
-	unevenness = 0.7
+	unevenness = 1.2
 
-	// A hot victim widens the cold part by only one part in so many of its size. In a loop it costs no
-	// extra miss, but with no widening, the oldest hot replicas would stay, as a run.
-	loopMargin = 3
+	// The margin is so many times narrower in a loop, where a hot victim costs no extra miss. With no
+	// margin, the oldest hot replicas would stay, as a run.
+	loopMargin = 2
 )
 
 // A loop is what a ranker knows of the loop that its uses may form. It hears only of uses whose gap

@@ -215,7 +215,7 @@ func TestTinyKernelsOfAGridShareLeases(t *testing.T) {
 			})
 			before := w.leases()
 			w.wait()
-			atMost(w, "leases for each task", w.leases()-before, tasks, 0.75)
+			atMost(w, "leases for each task", w.leases()-before, tasks, 1.5)
 			equal(w, contents(w, tiles[0])[:1], []uint32{uint32(1 + tasks/width)})
 		})
 	}

@@ -2,6 +2,7 @@ package task_test
 
 import (
 	"bytes"
+	"context"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -34,7 +35,7 @@ func (w *world) strand(i, size int) {
 	testdev.OK(w, f.Truncate(0))
 	w.Cleanup(func() {
 		testdev.OK(w, f.Truncate(int64(size)))
-		testdev.OK(w, b.Unregister(w.ctx))
+		testdev.OK(w, b.Unregister(context.Background()))
 		testdev.OK(w, f.Close())
 	})
 }

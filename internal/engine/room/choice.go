@@ -32,10 +32,10 @@ const (
 	// among the first quarter of the policy's order, within these bounds. Without substitutes, loops
 	// over mixed sizes wait for their evictions: the rows "layers" of bench/outofcore's TestSim. With
 	// more, blocks of rare sizes lie idle, and less of a loop stays: bench/loops.
-	minSubstitutes, maxSubstitutes = 4, 8
+	minSubstitutes, maxSubstitutes = 4, 16
 	// The first choice is evicted after being skipped so often for its size, or it would stay for
 	// ever: TestNewSizeTakesOverTheBudget.
-	maxSkips = 8
+	maxSkips = 16
 	// Failing a substitute, a donor's block may be this many times too large until its eviction has
 	// ended. Without that, an Async lease waits for a larger victim: TestPrefetchWaitsForNoVictimWhateverItsSize.
 	maxOversize = 4
