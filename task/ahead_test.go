@@ -86,6 +86,54 @@ func TestAFastProducerWaitsForItsConsumer(t *testing.T) {
 	}
 }
 
+func TestAFastProducerOfViewsWaitsForItsConsumer(t *testing.T) {
+	const rows, width = 4, chunkWords / 4
+	for _, end := range []string{"discard", "unregister"} {
+		for _, m := range []tight{{1, 8, 12, false}, {1, 8, 12, true}} {
+			t.Run(fmt.Sprint(end, m), func(t *testing.T) {
+				m.run(t, func(w *world) {
+					b := w.allocate(100)
+					took := w.timed(func() {
+						for column := range 100 {
+							v := b.View(column*width, tracker.Dim{Count: rows, Stride: 100 * width}, tracker.Dim{Count: width, Stride: 1})
+							if end == "unregister" {
+								b, column = w.allocate(1), 0
+							}
+							if end == "unregister" || m.spill { // the host would take a column's whole span
+								v = b.View(column*chunkWords, tracker.Dim{Count: rows, Stride: width}, tracker.Dim{Count: width - 1, Stride: 1})
+							}
+							w.submit(slowly(5*ms, task.Data(v.Write())))
+							w.submit(lasting("a", 10*ms, task.Data(v.ReadWrite().Packed())))
+							if end == "unregister" {
+								testdev.Must(w.rt.Unregister(w.ctx, b))(w)
+							} else {
+								w.submit(task.Discard(v.Write()))
+							}
+						}
+					})
+					if w.spilled() > 0 {
+						w.Errorf("%d B were spilled", w.spilled())
+					}
+					atMost(w, "time against the consumer's", took, 100*10*ms, 1.05)
+				})
+			})
+		}
+	}
+}
+
+func TestTheHostDropsSpentTemporariesBeforeItSpillsOthers(t *testing.T) {
+	tight{1, 4, 16, true}.run(t, func(w *world) {
+		b, out := w.allocate(100, tracker.Purgeable()), w.blocks(1, 4)[0]
+		for lo := 0; lo < b.Len(); lo += chunkWords {
+			w.submit(slowly(ms, task.Data(b.Write(lo, lo+chunkWords))))
+			w.submit(slowly(10*ms, task.Data(b.Read(lo, lo+chunkWords)), update(out)))
+		}
+		if w.wait(); w.spilled() > 0 {
+			w.Errorf("%d B were spilled", w.spilled())
+		}
+	})
+}
+
 // A pipeline submits random tasks of every kind on temporaries, of which a few are live at a time.
 func (w *world) pipeline(seed uint64, after func()) {
 	rng := rand.New(rand.NewPCG(seed, 2))

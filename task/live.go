@@ -1,6 +1,7 @@
 package task
 
 import (
+	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/region"
 )
@@ -24,7 +25,8 @@ type liveBytes struct {
 
 // A liveBuffer says which bytes the counted tasks leave live. Of the others, the tracker knows.
 type liveBuffer struct {
-	after *region.Map[bool]
+	after *region.Map[bool]   // for their ranges
+	views box.Index[*operand] // their views that no later operand covers
 	uses  int
 }
 
@@ -110,7 +112,7 @@ func (l *liveBytes) countLocked(n *node) {
 		}
 		b := l.buffers[op.buffer]
 		b.uses++
-		n.live.growth += b.apply(op.owner(), op.shape, n.way() != byCall)
+		n.live.growth += b.apply(op)
 	}
 	l.growth, l.largestNeed = l.growth+n.live.growth, max(l.largestNeed, n.placed.need)
 	if n.live.onHost {
@@ -118,29 +120,16 @@ func (l *liveBytes) countLocked(n *node) {
 	}
 }
 
-// apply makes s live or not, and returns how many more bytes are live for that. For a view it
-// only returns an upper bound, since following each row would cost as much as a copy.
-func (b *liveBuffer) apply(of *engine.Buffer, s region.Shape, live bool) (growth int64) {
-	bounds, before := s.Bounds(), int64(0)
-	for run, is := range b.after.Segments(bounds) {
-		if is {
-			before += run.Intersect(bounds).Len()
-		}
+// apply makes the bytes of op live or not, and returns how many more are live for that.
+func (b *liveBuffer) apply(op *operand) (growth int64) {
+	of, s := op.owner(), op.shape
+	growth = op.liveAfter() - b.liveUnderViews(of, s) - b.replaceViews(of, s)
+	if s.IsContiguous() {
+		b.after.Set(s.Bounds(), op.liveAfter() > 0)
+	} else {
+		b.views.Add(op)
+		op.inViews = true
 	}
-	for gap := range b.after.Gaps(bounds) {
-		before += of.LiveIn(gap)
-	}
-	switch {
-	case !s.IsContiguous() && live:
-		return min(s.Size(), bounds.Len()-before)
-	case !s.IsContiguous():
-		return 0
-	case live:
-		growth = bounds.Len() - before
-	default:
-		growth = -before
-	}
-	b.after.Set(bounds, live)
 	switch growth { // as the tracker counts them
 	case of.Size():
 		return of.InPages(growth)
@@ -148,6 +137,58 @@ func (b *liveBuffer) apply(of *engine.Buffer, s region.Shape, live bool) (growth
 		return -of.InPages(-growth)
 	}
 	return growth
+}
+
+// liveAfter returns how many bytes of op its task leaves live.
+func (op *operand) liveAfter() int64 {
+	if op.Task.way() == byCall {
+		return 0
+	}
+	return op.shape.Size()
+}
+
+// liveUnderViews returns how many bytes of s are live, if b.views is left out. For a view among
+// ranges of b.after that is an estimate, since following each row would cost as much as a copy.
+func (b *liveBuffer) liveUnderViews(of *engine.Buffer, s region.Shape) (live int64) {
+	bounds := s.Bounds()
+	for run, is := range b.after.Segments(bounds) {
+		if run = run.Intersect(bounds); is {
+			live += s.Rank(run.Hi) - s.Rank(run.Lo)
+		}
+	}
+	for gap := range b.after.Gaps(bounds) {
+		if gap == bounds {
+			return of.LiveIn(s)
+		}
+		live += min(of.LiveIn(region.Contiguous(gap)), s.Rank(gap.Hi)-s.Rank(gap.Lo))
+	}
+	return live
+}
+
+// replaceViews forgets the views that s covers, and returns what they added to the live bytes.
+func (b *liveBuffer) replaceViews(of *engine.Buffer, s region.Shape) (added int64) {
+	const maxCrossed = 16 // or each row of a matrix would be compared with all its columns
+	var covered []*operand
+	crossed := 0
+	for view := range b.views.Overlapping(s) {
+		if s.Covers(view.shape) {
+			covered = append(covered, view)
+		} else if crossed++; crossed == maxCrossed {
+			break
+		}
+	}
+	for _, view := range covered {
+		added += view.liveAfter() - b.liveUnderViews(of, view.shape)
+		b.forget(view)
+	}
+	return added
+}
+
+func (b *liveBuffer) forget(op *operand) {
+	if op.inViews {
+		b.views.Remove(op)
+		op.inViews = false
+	}
 }
 
 // uncountLocked follows the end of n, whose effect the tracker now knows.
@@ -160,7 +201,9 @@ func (l *liveBytes) uncountLocked(n *node) {
 	}
 	for i := range n.operands {
 		if op := &n.operands[i]; op.changesLiveBytes() {
-			if l.buffers[op.buffer].uses--; l.buffers[op.buffer].uses == 0 {
+			b := l.buffers[op.buffer]
+			b.forget(op)
+			if b.uses--; b.uses == 0 {
 				delete(l.buffers, op.buffer)
 			}
 		}

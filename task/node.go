@@ -82,6 +82,7 @@ type operand struct {
 	unmark     func()    // nil unless it has told eviction to retain its bytes, or that they are doomed
 	list       *upcoming // that it is in, or nil
 	prev, next *operand  // in that list
+	inViews    bool      // of its liveBuffer
 }
 
 type use = deps.Use[*node, setNotes]

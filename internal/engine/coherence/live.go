@@ -13,15 +13,15 @@ func (b *Buffer) InPages(n int64) int64 {
 	return (n + page - 1) &^ (page - 1)
 }
 
-// LiveIn returns how many bytes of r are live, in a buffer from Allocate.
-func (b *Buffer) LiveIn(r region.Range) int64 {
+// LiveIn returns how many bytes of s are live, in a buffer from Allocate.
+func (b *Buffer) LiveIn(s region.Shape) int64 {
 	st := b.Used()
 	if st == nil {
 		return 0
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	return st.valid.Count(region.Contiguous(r), func(c validSet) bool { return c.Loss() == nil && !c.Zero() })
+	return st.valid.Count(s, func(c validSet) bool { return c.Loss() == nil && !c.Zero() })
 }
 
 // liveLocked returns the buffer's part in Domain.Live.

@@ -52,7 +52,8 @@ func (r *Replica) standingLocked() room.Standing {
 		Referred: r.refs > 0, Leased: r.leasedLocked() || r.hostWriterLocked(), Evicting: r.phase == evicting,
 		Busy: r.pending != nil || r.moves > 0, Sole: r.totals.Sole > 0, Dirty: r.dirtyLocked(), Doubtful: r.inDoubtLocked(),
 	}
-	s.Doomed = s.Dirty && r.st.doomed.Any(r.shape)
+	// The host hears no hints from tasks, so its policy cannot tell a retained temporary from a spent one.
+	s.Doomed = s.Dirty && (r.st.doomed.Any(r.shape) || r.memory.IsHost() && r.st.buf.purgedIn(r.memory))
 	s.Copying = s.Dirty && r.st.movingLocked(r.shape)
 	if p := r.pending; p != nil {
 		s.Pending, s.Written, s.Newest = true, p.writes > 0, p.records[len(p.records)-1].seq

@@ -44,7 +44,7 @@ type Standing struct {
 	Sole     bool // it has the only copy of some bytes
 	Dirty    bool // and has to write them back
 	Written  bool // a pending lease writes to it
-	Doomed   bool // a queued task will replace or give up some of those
+	Doomed   bool // a queued task will replace or give up some of those, or on the host is all that keeps them
 	Copying  bool // its write-back would wait for another copy
 	Doubtful bool // its eviction may wait for an event that is not certain to end
 	// Newest orders its newest pending lease among all those of the memory.
