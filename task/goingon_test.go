@@ -122,6 +122,54 @@ func TestADeviceThatKeepsRefusingIsAvoidedUntilItWorks(t *testing.T) {
 	}
 }
 
+func TestTasksOnBadDataDriveNoOthersFromTheirDevices(t *testing.T) {
+	for _, why := range []string{"discarded", "truncated"} {
+		machine{slowness: twoDevices, link: linkFor(mib, ms), config: task.Config{Policy: nearest{}}}.run(t, func(w *world) {
+			good, bad, f := w.blocks(16, mib), w.allocate(1), w.tempFile(mib)
+			defer f.Close()
+			testdev.OK(w, bad.Discard(w.ctx, 0, bad.Len()))
+			if why == "truncated" {
+				bad = testdev.Must(tracker.RegisterFile[uint32](w.tr, f, 0, mib/4, tracker.ReadOnly()))(w)
+				testdev.OK(w, f.Truncate(0))
+			}
+			for i, b := range good {
+				w.on(i, lasting("a", ms, update(b)))
+			}
+			w.wait()
+			g := w.rt.NewGroup()
+			for range 4 {
+				for range 8 {
+					testdev.Must(g.Submit(w.ctx, lasting("a", ms, write(w.blocks(1, 4)[0]), read(bad))))(w)
+				}
+				for range 4 {
+					for _, b := range good {
+						w.submit(lasting("a", ms, update(b)))
+					}
+				}
+				w.wait()
+			}
+			if g.Wait(w.ctx) == nil {
+				w.Errorf("%s bytes were read", why)
+			}
+			if down := w.sim(0).Counters().Downloaded + w.sim(1).Counters().Downloaded; down > 0 {
+				w.Errorf("%s: %d B of other data left their devices", why, down)
+			}
+		})
+	}
+}
+
+// nearest places a task where most of its bytes are.
+type nearest struct{}
+
+func (nearest) Place(c task.Choice) (best int) {
+	for i, d := range c.Candidates {
+		if d.Resident > c.Candidates[best].Resident {
+			best = i
+		}
+	}
+	return best
+}
+
 func TestATaskLeavesADeviceWhoseRoomALeaseTakes(t *testing.T) {
 	w := simWorld(t, 2, task.Config{Policy: policyFunc(func(task.Choice) int { return 0 })}, tracker.Budget(mib))
 	bs := w.blocks(2, 600<<10)

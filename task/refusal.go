@@ -44,7 +44,7 @@ func (n *node) refuseLocked(how refusal, err error) bool {
 		return false
 	}
 	n.placed.refused, n.refusal = how, err
-	if h, rt := &n.worker.health, n.worker.rt; n.worker.device != nil {
+	if h, rt := &n.worker.health, n.worker.rt; n.worker.device != nil && !isFaultOfData(err) {
 		pause := h.pause // so one refusal alone has no effect
 		if errors.Is(err, tracker.ErrOutOfMemory) {
 			pause = min(pause, int64(rt.tasks)) // memory comes and goes, and asking for it is cheap
@@ -52,6 +52,13 @@ func (n *node) refuseLocked(how refusal, err error) bool {
 		h.avoidUntil, h.pause = rt.ended+pause, min(2*h.pause+2, maxPause)
 	}
 	return slices.ContainsFunc(n.placements, func(o placement) bool { return o.refused < how })
+}
+
+// isFaultOfData reports whether err is of a task's own bytes, and so says nothing of its device. A
+// device that is lost or detached needs no avoiding, since it suits no task.
+func isFaultOfData(err error) bool {
+	var file *tracker.FileError
+	return errors.Is(err, tracker.ErrLost) || errors.Is(err, tracker.ErrClosed) || errors.As(err, &file)
 }
 
 // driverRefused reports whether an acquire failed for lack of memory that the
