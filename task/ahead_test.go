@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -340,4 +341,57 @@ func TestAnUrgentTaskLendsItsPriority(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnUrgentReductionPassesOrdinaryOnesUnderAHostBudget(t *testing.T) {
+	tight{1, 64, 64, false}.run(t, func(w *world) {
+		totals := w.blocks(2, 4*chunkWords)
+		for range 200 {
+			w.submit(lasting("a", 10*ms, task.Sum(totals[0], 0, chunkWords)))
+		}
+		atMost(w, "latency", w.latency(urgent(lasting("a", 10*ms, task.Sum(totals[1], 0, chunkWords)))), 5*10*ms, 1.1)
+	})
+}
+
+func TestAnUrgentTaskThatHasEndedSlowsNoLaterOnes(t *testing.T) {
+	var took [2]time.Duration
+	for priority := range took {
+		machine{slowness: oneDevice, link: linkFor(mib, 10*ms)}.run(t, func(w *world) {
+			x, layers := w.blocks(1, 4)[0], w.blocks(40, mib)
+			for i, b := range layers {
+				step := lasting("a", 5*ms, update(x), read(b))
+				if step.Priority = priority * (i % 2); i%10 < 7 {
+					w.submit(step)
+				}
+			}
+			w.wait()
+			took[priority] = w.timed(func() {
+				for _, b := range layers {
+					w.submit(lasting("a", 5*ms, update(x), read(b)))
+				}
+			})
+		})
+	}
+	atMost(t, "time against no priorities", took[1], took[0], 1.01)
+}
+
+// The Fill leaves the graph as its follower decides it, and another runtime may then reuse its node.
+func TestATaskMayFollowACancelledFillTwice(t *testing.T) {
+	var all sync.WaitGroup
+	for range 4 {
+		w := simWorld(t, 1, task.Config{})
+		x := w.blocks(1, 256)[0]
+		all.Go(func() {
+			for range 500 {
+				fill, _ := w.rt.Submit(w.ctx, task.Fill(x, 0, 64, 1))
+				fill.Cancel()
+				h, _ := w.rt.Submit(w.ctx, lasting("a", 0, task.Data(x.Write(0, 32)), task.Data(x.Write(32, 64))))
+				if err := h.Wait(w.ctx); err != nil {
+					t.Error(err)
+				}
+			}
+			_ = w.rt.Wait(w.ctx) // the cancellations
+		})
+	}
+	all.Wait()
 }

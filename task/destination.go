@@ -23,7 +23,7 @@ type destinations struct {
 
 // A follower is an edge from an undecided task, on the way to the one that is being added.
 type follower struct {
-	of          *node
+	of          *Handle // a cancelled task leaves the graph once it is decided
 	needsResult bool
 }
 
@@ -52,11 +52,13 @@ func (rt *Runtime) decideFollowedLocked(n *node) {
 	d := &rt.destinations
 	for _, f := range d.followed {
 		if f.needsResult && len(n.operands) > 0 && !n.undecided {
-			f.of.neededOn = n.worker
+			f.of.node.neededOn = n.worker
 		}
 	}
 	for _, f := range d.followed {
-		f.of.decideLocked()
+		if f.of.node != nil {
+			f.of.node.decideLocked()
+		}
 	}
 	clear(d.followed)
 	d.followed = d.followed[:0]

@@ -103,7 +103,7 @@ func (rt *Runtime) beginLocked(n *node) {
 func (n *node) followLocked(p *node, passesFailure bool) {
 	if p.undecided && n.barrierOf == nil {
 		d := &p.worker.rt.destinations
-		d.followed = append(d.followed, follower{p, passesFailure})
+		d.followed = append(d.followed, follower{p.handle, passesFailure})
 	}
 	if passesFailure && n.inherited == nil {
 		n.inherited = p.err

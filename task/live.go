@@ -150,8 +150,12 @@ func (op *operand) liveAfter() int64 {
 // liveUnderViews returns how many bytes of s are live, if b.views is left out. For a view among
 // ranges of b.after that is an estimate, since following each row would cost as much as a copy.
 func (b *liveBuffer) liveUnderViews(of *engine.Buffer, s region.Shape) (live int64) {
-	bounds := s.Bounds()
+	const maxRuns = 16 // a view leaves them as they are, so each later one would pass them all again
+	bounds, runs := s.Bounds(), 0
 	for run, is := range b.after.Segments(bounds) {
+		if runs++; runs > maxRuns && !s.IsContiguous() {
+			return of.LiveIn(s)
+		}
 		if run = run.Intersect(bounds); is {
 			live += s.Rank(run.Hi) - s.Rank(run.Lo)
 		}

@@ -19,7 +19,7 @@ const prefetchReach = 32
 func (w *worker) mayPrefetchLocked() bool {
 	n, first, rt := w.toPrefetch, w.ready.first(), w.rt
 	return n != nil && first != nil && w.hintingLocked() && n.seq < first.seq+prefetchReach &&
-		w.window.fetchers < rt.config.Queues && w.window.flights > 0 && !w.window.launching && !w.window.full && !rt.priorities.differ
+		w.window.fetchers < rt.config.Queues && w.window.flights > 0 && !w.window.launching && !w.window.full && !rt.prioritiesMixLocked()
 }
 
 // pickPrefetchLocked appends the reads of the next task that is sure to lack some. The caller has to

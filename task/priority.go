@@ -18,8 +18,10 @@ const (
 
 // priorities are the loans of a runtime. Runtime.mu guards them.
 type priorities struct {
-	lowest  int  // among the tasks since the graph was last empty
-	differ  bool // some task has had another priority than the one before
+	lowest  int   // among the tasks since the graph was last empty
+	differ  bool  // some task has had another priority than the one before
+	latest  int   // that of the newest task
+	since   int64 // the seq from which all tasks have had that one
 	steps   int
 	lenders []*Handle // whose loans wait
 	todo    []*node   // storage for lendLocked
@@ -34,12 +36,20 @@ func (rt *Runtime) notePriorityLocked(n *node) {
 			w.ready.free.index()
 		}
 	}
+	if n.priority != p.latest {
+		p.latest, p.since = n.priority, n.seq
+	}
 	if rt.tasks == 1 || n.priority < p.lowest {
 		p.lowest = n.priority
 	}
 	if n.priority > p.lowest && n.predecessors > 0 {
 		p.lenders = append(p.lenders, n.handle)
 	}
+}
+
+// prioritiesMixLocked is false only if all the unfinished tasks were submitted with one priority.
+func (rt *Runtime) prioritiesMixLocked() bool {
+	return rt.unfinished.oldest != nil && rt.unfinished.oldest.seq < rt.priorities.since
 }
 
 // earnStepsLocked follows the coming or going of a task, and makes the loans that wait if it can.

@@ -122,19 +122,23 @@ type partnerError struct{ error }
 const smallPartials = 4 << 10
 
 // addWithCombinerLocked adds n and its combiner. Partial results lie outside the host's budget until
-// they are combined, so under one, only about one for each queue may wait for that.
+// they are combined, so under one, only about one for each queue may wait for that. Urgent tasks
+// have as many places again, or one would follow every reduction that is queued.
 func (rt *Runtime) addWithCombinerLocked(n, c *node, after []*Handle) {
 	n.partner, c.partner, c.handle = c, n, n.handle
-	size := c.bytes()
+	size, partials := c.bytes(), &rt.partials[0]
+	if rt.tasks > 0 && n.priority > rt.priorities.lowest {
+		partials = &rt.partials[1]
+	}
 	if size <= smallPartials || engineOf(rt.tracker).Config().HostBudget == 0 {
 		size = 0
 	} else {
-		rt.partials.limitLocked(n, size*int64(rt.config.Queues*max(1, len(rt.devices()))-1))
+		partials.limitLocked(n, size*int64(rt.config.Queues*max(1, len(rt.devices()))-1))
 	}
 	rt.addLocked(n, after)
 	c.followLocked(n, false)
 	rt.addLocked(c, nil)
-	rt.partials.addLocked(c, size)
+	partials.addLocked(c, size)
 	n.handle.node = c
 	rt.beginLocked(c) // it follows n, so it stays
 	rt.beginLocked(n)

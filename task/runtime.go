@@ -52,7 +52,7 @@ type Runtime struct {
 	kernels      kernelTable
 	priorities   priorities
 	live         liveBytes
-	partials     releases // the combiners of large partial results
+	partials     [2]releases // the combiners of large partial results: of the lowest priority, and of the others
 	destinations destinations
 	failures     failures
 	mayEnter     chan struct{} // closed when a Submit at the limit should look again; nil if none waits
@@ -216,6 +216,7 @@ func (rt *Runtime) Close(ctx context.Context) error {
 }
 
 func (rt *Runtime) closeLocked() {
+	rt.assertDrainedLocked()
 	rt.closed = true
 	for _, o := range rt.unwritten.allLocked() {
 		rt.unwritten.forgetLocked(o)

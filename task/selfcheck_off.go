@@ -5,3 +5,5 @@ package task
 const selfcheck = false
 
 func (*Runtime) assertLocked() {}
+
+func (*Runtime) assertDrainedLocked() {}
