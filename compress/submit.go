@@ -51,7 +51,7 @@ func (d *Decoder) Submit(ctx context.Context, to Submitter, t task.Task, rows ..
 	for i := range memories {
 		var h *task.Handle
 		h, err = d.submitOn(ctx, memories[(coded[0].tile+i)%len(memories)], to, t, coded)
-		if !errors.Is(err, task.ErrNoDevice) && !errors.Is(err, tracker.ErrOutOfMemory) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, tracker.ErrInvalid) || errors.Is(err, task.ErrCanceled) { // no other would do better
 			return h, err
 		}
 	}

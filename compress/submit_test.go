@@ -235,3 +235,26 @@ func BenchmarkUse(b *testing.B) {
 	}
 	testdev.OK(b, w.rt.Wait(b.Context()))
 }
+
+func TestTheNextDeviceIsTriedIfOneCannotHoldScratch(t *testing.T) {
+	for name, spoil := range map[string]func(*tracker.Memory){
+		"detached": func(m *tracker.Memory) { testdev.OK(t, m.Detach(t.Context())) },
+		"refusing": func(m *tracker.Memory) {
+			for range 100 {
+				m.Device().(*sim.Device).Fail(sim.Fault{Ops: sim.Alloc})
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, sims(t, 2), 8<<20)
+			s := w.coded(weights(256*1024, 1), 1024)
+			spoil(w.gpus[0])
+			for lo := 0; lo < 256; lo += 32 {
+				job := expect(s.want(lo, lo+32))
+				job.On = w.gpus
+				testdev.Must(w.decoder.Submit(t.Context(), w.rt, job, s.Rows(lo, lo+32)))(t)
+			}
+			testdev.OK(t, w.rt.Wait(t.Context()))
+		})
+	}
+}
