@@ -149,3 +149,18 @@ func TestPrefetchOfAWindowWaitsForNoKernel(t *testing.T) {
 		}
 	})
 }
+
+func TestLeaseEndsALatePrefetchOfItsBytes(t *testing.T) {
+	inPipeline(t, 20*time.Second, 0, 2*pipeUnit, func(p *pipeline) {
+		small, _ := p.buffers(2, pipeUnit)
+		for _, b := range small {
+			p.use(b, true, false)
+		}
+		large := p.register(2 * pipeUnit)
+		p.ok(p.m.Prefetch(p.ctx, large.Read(0, large.Len())))
+		p.ok(p.m.SetBudget(p.ctx, 4*pipeUnit))
+		p.read(p.m, large, 0, large.Len())
+		p.ok(p.m.SetBudget(p.ctx, 2*pipeUnit))
+		p.moves(0, 0, func() { tracker.AwaitJobs(p.tr) })
+	})
+}

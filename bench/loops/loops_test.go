@@ -82,18 +82,29 @@ func asTasksThatEndEachPass(l *loop, passes int) {
 	}
 }
 
-func byLeases(l *loop, passes int) {
-	const ahead = 7
-	ctx := l.Context()
-	for range passes {
-		for i, w := range l.weights {
+// byLeases prefetches so far ahead. Each launch takes the host some time, and may wait for its kernel.
+func byLeases(ahead int, launch func(*loop) time.Duration, waits bool) style {
+	return func(l *loop, passes int) {
+		ctx := l.Context()
+		for i := range passes * len(l.weights) {
+			i %= len(l.weights)
 			if err := l.gpu.Prefetch(ctx, l.weights[(i+ahead)%len(l.weights)]); !errors.Is(err, tracker.ErrOutOfMemory) {
 				td.OK(l, err)
 			}
-			c := tracker.Command{Kernel: l.kernel, Global: [3]int{1}, Data: []tracker.Access{l.state, w}, Values: []device.Arg{device.Value(int64(l.times[i]))}}
-			td.OK(l, td.Must(l.gpu.Run(ctx, c))(l).Wait(ctx))
+			time.Sleep(launch(l))
+			c := tracker.Command{Kernel: l.kernel, Global: [3]int{1}, Data: []tracker.Access{l.state, l.weights[i]}, Values: []device.Arg{device.Value(int64(l.times[i]))}}
+			if done := td.Must(l.gpu.Run(ctx, c))(l); waits || i == len(l.weights)-1 {
+				td.OK(l, done.Wait(ctx))
+			}
 		}
 	}
+}
+
+var styles = map[string]style{
+	"tasks":  asTasks,
+	"passes": asTasksThatEndEachPass,
+	"leases": byLeases(7, func(*loop) time.Duration { return 0 }, true),
+	"queued": byLeases(4, func(l *loop) time.Duration { return l.copy / 30 }, false),
 }
 
 // measure returns the time of a pass against the floor, and its uploads against the least.
@@ -133,8 +144,8 @@ func (l *loop) measure(t *testing.T, how style) (took, bytes float64) {
 
 func TestTheLinkStaysBusyInALoop(t *testing.T) {
 	for i, f := range families {
-		for name, how := range map[string]style{"tasks": asTasks, "passes": asTasksThatEndEachPass, "leases": byLeases} {
-			if i > 3 && !*all {
+		for name, how := range styles {
+			if i > 3 && !*all || name == "queued" && f.worst > 1.3 { // no bound is claimed for queued leases of many sizes
 				continue
 			}
 			t.Run(f.name+"/"+name, func(t *testing.T) {

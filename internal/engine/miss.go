@@ -41,6 +41,7 @@ func (q *request) miss(m *Memory, as []Access, out []Lease) error {
 		return err
 	}
 	q.Leases(as, out)
+	q.overtakeLatePrefetches()
 
 	// Bring the bytes. Async groups do that in a job, unless their device can do the waiting.
 	if err := q.fetchNow(); err != nil {

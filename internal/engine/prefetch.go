@@ -30,6 +30,7 @@ type latePrefetch struct {
 // latePrefetches are those of a tracker. Tracker.mu guards them.
 type latePrefetches struct {
 	all          []*latePrefetch
+	count        atomic.Int32  // len(all); read with no lock
 	attempts     atomic.Uint64 // that have ended; read with no lock
 	attemptEnded signal.Signal
 }
@@ -64,6 +65,7 @@ func (m *Memory) Prefetch(ctx context.Context, a Access) error {
 	}
 	p := &latePrefetch{m: m, a: a}
 	t.late.all = append(t.late.all, p)
+	t.late.count.Add(1)
 	m.promises.Add(1)
 	t.jobs.Go(func() { p.run(why) })
 	return nil
@@ -109,6 +111,7 @@ func (p *latePrefetch) run(why *postponed) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.late.all = slices.DeleteFunc(t.late.all, func(o *latePrefetch) bool { return o == p })
+	t.late.count.Add(-1)
 	p.m.promises.Add(-1)
 }
 
@@ -160,4 +163,18 @@ func (m *Memory) dropLatePrefetches(ctx context.Context, b *Buffer) error {
 	}
 	t.mu.Unlock()
 	return t.awaitAttempts(ctx, func(p *latePrefetch) bool { return p.dropped && p.m == m && p.a.Buffer() == b })
+}
+
+// overtakeLatePrefetches drops those that q, which has been granted, makes needless. By the time that one
+// found room, its bytes could have been used and evicted, and it would upload them again for nobody.
+func (q *request) overtakeLatePrefetches() {
+	t := q.t
+	if q.Purpose != coherence.ForLease || t.late.count.Load() == 0 {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.late.all {
+		p.dropped = p.dropped || q.Covers(&p.m.mem, p.a)
+	}
 }

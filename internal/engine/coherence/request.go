@@ -150,6 +150,13 @@ func (q *Request) Reset() bool {
 // Uses reports whether q has an access to b.
 func (q *Request) Uses(b *Buffer) bool { return slices.Contains(q.states, b.Used()) }
 
+// Covers reports whether one part of q has all the bytes of a, in m.
+func (q *Request) Covers(m *Memory, a Access) bool {
+	var t Target
+	return q.Uses(a.Buffer()) && t.Resolve(m, a) == nil &&
+		slices.ContainsFunc(q.Parts, func(p *Part) bool { return p.State == t.State && p.mem == m && p.Shape.Covers(t.Shape) })
+}
+
 // On returns the first of q's parts in m, or nil.
 func (q *Request) On(m *Memory) *Part {
 	if i := slices.IndexFunc(q.Parts, func(p *Part) bool { return p.mem == m }); i >= 0 {
