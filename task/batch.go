@@ -96,7 +96,7 @@ func (b *batch) gatherLocked(n *node) {
 		case timeLeft < 0 || len(b.nodes) == maxBatch:
 			return false
 		case !repeating:
-			return roomLeft >= 0 && b.add(n, w.info.Align)
+			return roomLeft >= 0 && !n.isSureToFetchLocked(w) && b.add(n, w.info.Align)
 		case len(b.nodes) > 0 && !n.repeats(b.nodes[0]):
 			return false
 		}
@@ -128,6 +128,17 @@ func (n *node) suitsBatchLocked(w *worker) bool {
 	return true
 }
 
+// isSureToFetchLocked reports whether n reads bytes that w lacks, and that no queued task writes. The batch
+// would be cut there, after much had been gathered for nothing.
+func (n *node) isSureToFetchLocked(w *worker) bool {
+	for i := 0; w.hintingLocked() && i < len(n.operands); i++ {
+		if op := &n.operands[i]; op.reads && op.version == 0 && op.missingOn(w) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // A gathering looks for the tasks of one batch.
 type gathering struct {
 	b       *batch
@@ -140,19 +151,23 @@ type gathering struct {
 // joined is the inBatch of a task that is in the batch.
 const joined = -1
 
-// afterLocked notes that n has joined the batch, and returns a task that may join next, or nil: a
-// successor of n, or else the oldest.
-func (g *gathering) afterLocked(n *node) (next *node) {
+// afterLocked notes that n has joined the batch, and returns a task that may join next, or nil. That is a
+// repeat of n, or else the oldest, since neighbours in that order tend to have ranges that touch.
+func (g *gathering) afterLocked(n *node) *node {
+	var successor *node
 	n.visit, n.inBatch = g.walk, joined
 	for i := 0; i < len(n.successors) && len(n.successors) <= deps.FewTasks; i++ {
 		if s := n.successors[i].to; s.kind == kernelKind {
 			g.visit(s)
-			if s.inBatch++; next == nil && g.admitsLocked(s, n) {
-				next = s
+			if s.inBatch++; successor == nil && g.admitsLocked(s, n) {
+				successor = s
 			}
 		}
 	}
-	for ; next == nil && g.queued != nil && g.skipped < maxSkipped; g.queued = g.queued.newer {
+	if successor != nil && (successor == n.newer || successor.repeats(n)) {
+		return successor
+	}
+	for ; g.queued != nil && g.skipped < maxSkipped; g.queued = g.queued.newer {
 		s := g.queued
 		if s.kind == kernelKind {
 			g.visit(s)
@@ -160,13 +175,15 @@ func (g *gathering) afterLocked(n *node) (next *node) {
 		switch {
 		case s.kind == kernelKind && s.inBatch == joined:
 		case s.kind == kernelKind && s.priority == n.priority && !s.repeats(n) && g.admitsLocked(s, n):
-			next, g.skipped = s, 0
-			s.gathered, g.b.apart = true, append(g.b.apart, s)
+			if g.skipped = 0; s.inBatch == 0 {
+				s.gathered, g.b.apart = true, append(g.b.apart, s)
+			}
+			return s
 		default:
 			g.skipped++
 		}
 	}
-	return next
+	return successor
 }
 
 // letGoLocked lets the tasks leave the graph that b has kept there.

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/evict"
 	"github.com/residency/residency/tracker"
 )
 
@@ -93,6 +95,29 @@ func (r *rig) small() {
 	reportTime("4 KiB miss, up, with a new replica", fresh, rawUp)
 	reportTime("4 KiB miss, up, with a context that can end", cancellable, rawUp)
 	reportTime("4 KiB up through the backend alone", backend, rawUp)
+}
+
+// sizes times one miss from a plain slice, at several sizes. Each is of bytes that the processor's
+// cache has not seen for a while, and takes the block of an earlier one.
+func (r *rig) sizes() {
+	xs := fill(make([]uint32, r.size/4), 1)
+	for _, kib := range []int{64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10} {
+		n := min(kib<<10, r.size/8) / 4
+		t, gpu, closeTracker := r.attach(tracker.Budget(int64(max(2*4*n, 4*mib))), tracker.Policy(evict.NewLRU()))
+		buf, parts := get(tracker.Register(t, xs)), len(xs)/n
+		var ours, raw samples
+		for i := range min(200, 4*parts) {
+			lo, other := i%parts*n, (i+parts/2)%parts*n
+			ours.time(func() { r.touch(gpu, buf.Read(lo, lo+n)) })
+			raw.time(func() { r.raw.upload(bytesOf(xs[other : other+n])) })
+		}
+		r.touch(gpu, buf.ReadWrite(0, n))
+		clear(xs[:n])
+		r.touch(t.Host(), buf.Read(0, n))
+		verify(xs[:n], 1)
+		reportRate(fmt.Sprintf("one miss of %d KiB from a plain slice", 4*n>>10), 4*n, ours, raw)
+		closeTracker()
+	}
 }
 
 // tile uploads square tiles of a matrix eight times as wide, each for the first time.

@@ -62,7 +62,7 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"plain", r.plain}, {"pinned", r.pinned}, {"stream", r.stream}, {"small", r.small}, {"tile", r.tile},
+		{"plain", r.plain}, {"pinned", r.pinned}, {"stream", r.stream}, {"small", r.small}, {"sizes", r.sizes}, {"tile", r.tile},
 		{"gather rows", r.rows}, {"gather column", r.column},
 	} {
 		if filter.MatchString(row.name) {
