@@ -28,3 +28,19 @@ func TestGrowthIsTakenBackBesideOtherRequests(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+// A row in a replica of its own is copied for the next read, and that copy waits on the host for the row's kernel.
+func TestRowsAreAppendedInPlace(t *testing.T) {
+	w := simWorld(t)
+	m, b, copies := w.d[0], w.register(128*kib), 0
+	for lo := 0; lo < b.Len(); lo += kib {
+		before := m.Stats().Local
+		w.write(m, b, lo, lo+kib, byte(lo/kib))
+		if w.read(m, b, 0, lo+kib); m.Stats().Local > before {
+			copies++
+		}
+	}
+	if copies > 8 {
+		t.Errorf("%d of 128 appends were copied", copies)
+	}
+}

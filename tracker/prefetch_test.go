@@ -158,9 +158,10 @@ func TestLeaseEndsALatePrefetchOfItsBytes(t *testing.T) {
 		}
 		large := p.register(2 * pipeUnit)
 		p.ok(p.m.Prefetch(p.ctx, large.Read(0, large.Len())))
+		synctest.Wait()
 		p.ok(p.m.SetBudget(p.ctx, 4*pipeUnit))
-		p.read(p.m, large, 0, large.Len())
-		p.ok(p.m.SetBudget(p.ctx, 2*pipeUnit))
+		p.touch(p.m, large.Read(0, large.Len()))
+		p.write(p.h, large, 0, large.Len(), 1)
 		p.moves(0, 0, func() { tracker.AwaitJobs(p.tr) })
 	})
 }

@@ -70,7 +70,7 @@ func newModel(ctx context.Context, t *tracker.Tracker, rt *task.Runtime, gpu *tr
 		m.coder = compress.NewCoder(t)
 	}
 	m.program, m.library = newProgram(gpu.Device().Info())
-	m.tileBytes = int(min(16<<20, gpu.Room()/16)) // larger tiles would take the room of weights that could stay
+	m.tileBytes = int(min(32<<20, gpu.Room()/16)) // larger tiles would take the room of weights that could stay
 	queries, keys := m.Heads*m.HeadSize, m.KeyHeads*m.HeadSize
 	for i := 0; i < m.Layers && m.err == nil; i++ {
 		weights := func(name string, shape ...int) matrix {

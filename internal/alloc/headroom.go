@@ -47,6 +47,16 @@ func (p *Pool) placeIn(gap *slot, a *attempt) int64 {
 	return lo
 }
 
+// Grows reports whether b was given headroom after it.
+func (b Block) Grows() bool {
+	p, s := b.enter()
+	if p == nil {
+		return false
+	}
+	defer p.mu.Unlock()
+	return s.grows > 0
+}
+
 // Extend ends b, and returns a block of size bytes that starts before bytes earlier and
 // keeps its contents. It reports false, and changes nothing, unless the room beside b is
 // free. It calls no driver. before is a multiple of the alignment.

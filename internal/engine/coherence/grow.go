@@ -11,7 +11,7 @@ import (
 // A range outgrows a replica that has at least half of it: a cache that is appended to, or
 // a window that slides. The replica then grows in place, if the device memory beside it is
 // free. Otherwise the new replica gets headroom: free memory beside it, which stays free
-// for any request that is short of room.
+// for any request that is short of room. A Write of the bytes that come next goes into that headroom.
 
 // A growth is what a new replica asks for, to take over from one that was outgrown.
 type growth struct {
@@ -71,7 +71,7 @@ func (g *group) growLocked() *Replica {
 	g.growth = nil
 	old, grown := g.outgrownLocked()
 	if old == nil {
-		return nil
+		return g.appendLocked()
 	}
 	p := g.first()
 	m, size := p.mem, g.shape.Size()
@@ -82,11 +82,7 @@ func (g *group) growLocked() *Replica {
 	if most < size+size/2 {
 		most = room
 	}
-	e := extension{old, old.shape, grown, old.block().Offset(), old.block().Size(), old.cost()}
-	if (!sliding || grown.Size() <= most) && m.Room.Behind(&p.q.Asker, 0) == nil && old.extendLocked(grown) {
-		if old.cost() > e.cost {
-			p.q.extended = append(p.q.extended, e)
-		}
+	if (!sliding || grown.Size() <= most) && p.q.extendLocked(old, grown) {
 		return old
 	}
 
@@ -114,6 +110,38 @@ func (g *group) growLocked() *Replica {
 	}
 	g.growth = &growth{old, shape, sign * headroom, least, old.Entry().Born()}
 	return nil
+}
+
+// appendLocked extends the replica in whose headroom g is a Write, and returns it, or nil. In a replica of
+// their own the bytes would be copied for the next read, which the device cannot order: TestRowsAreAppendedInPlace.
+func (g *group) appendLocked() *Replica {
+	p := g.first()
+	own, ok := box.Plane(g.shape)
+	if !ok || p.q.Exact || p.reads() || own.Lo == 0 {
+		return nil
+	}
+	for r := range p.State.onLocked(p.mem).replicas.Overlapping(byteAt(own.Lo - 1)) {
+		s, ok := union(r.shape, own)
+		if ok && r.phase == live && r.holds == nil && r.block().Grows() && s.Size() > r.shape.Size() && g.alignedIn(s, r.start-s.Rank(r.shape.Bounds().Lo)) {
+			if p.q.extendLocked(r, s) {
+				return r
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// extendLocked is Replica.extendLocked that q can take back. It takes no room that another request waits for.
+func (q *Request) extendLocked(r *Replica, s region.Shape) bool {
+	e := extension{r, r.shape, s, r.block().Offset(), r.block().Size(), r.cost()}
+	if r.memory.Room.Behind(&q.Asker, 0) != nil || !r.extendLocked(s) {
+		return false
+	}
+	if r.cost() > e.cost {
+		q.extended = append(q.extended, e)
+	}
+	return true
 }
 
 // extendLocked gives r the shape s, which continues its own, if its block can grow in place.
