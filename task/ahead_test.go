@@ -87,31 +87,34 @@ func TestAFastProducerWaitsForItsConsumer(t *testing.T) {
 	}
 }
 
-func TestAFastProducerOfViewsWaitsForItsConsumer(t *testing.T) {
+// produceViews writes, uses and ends a hundred views.
+func (w *world) produceViews(unregister, spills bool) {
 	const rows, width = 4, chunkWords / 4
+	b := w.allocate(100)
+	for column := range 100 {
+		v := b.View(column*width, tracker.Dim{Count: rows, Stride: 100 * width}, tracker.Dim{Count: width, Stride: 1})
+		if unregister {
+			b, column = w.allocate(1), 0
+		}
+		if unregister || spills { // the host would take a column's whole span
+			v = b.View(column*chunkWords, tracker.Dim{Count: rows, Stride: width}, tracker.Dim{Count: width - 1, Stride: 1})
+		}
+		w.submit(slowly(5*ms, task.Data(v.Write())))
+		w.submit(lasting("a", 10*ms, task.Data(v.ReadWrite().Packed())))
+		if unregister {
+			testdev.Must(w.rt.Unregister(w.ctx, b))(w)
+		} else {
+			w.submit(task.Discard(v.Write()))
+		}
+	}
+}
+
+func TestAFastProducerOfViewsWaitsForItsConsumer(t *testing.T) {
 	for _, end := range []string{"discard", "unregister"} {
 		for _, m := range []tight{{1, 8, 12, false}, {1, 8, 12, true}} {
 			t.Run(fmt.Sprint(end, m), func(t *testing.T) {
 				m.run(t, func(w *world) {
-					b := w.allocate(100)
-					took := w.timed(func() {
-						for column := range 100 {
-							v := b.View(column*width, tracker.Dim{Count: rows, Stride: 100 * width}, tracker.Dim{Count: width, Stride: 1})
-							if end == "unregister" {
-								b, column = w.allocate(1), 0
-							}
-							if end == "unregister" || m.spill { // the host would take a column's whole span
-								v = b.View(column*chunkWords, tracker.Dim{Count: rows, Stride: width}, tracker.Dim{Count: width - 1, Stride: 1})
-							}
-							w.submit(slowly(5*ms, task.Data(v.Write())))
-							w.submit(lasting("a", 10*ms, task.Data(v.ReadWrite().Packed())))
-							if end == "unregister" {
-								testdev.Must(w.rt.Unregister(w.ctx, b))(w)
-							} else {
-								w.submit(task.Discard(v.Write()))
-							}
-						}
-					})
+					took := w.timed(func() { w.produceViews(end == "unregister", m.spill) })
 					if w.spilled() > 0 {
 						w.Errorf("%d B were spilled", w.spilled())
 					}

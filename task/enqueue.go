@@ -54,7 +54,8 @@ func (f *flight) enqueueFill(dst *tracker.Lease, value []byte, after []device.Ev
 	if bytes.Count(value, value[:1]) == len(value) {
 		return q.Fill(device.Fill{Mem: dst.Mem(), Offset: dst.Offset(), Size: dst.Size(), Value: value[0], After: after})
 	}
-	for done, step := int64(0), int64(0); done < dst.Size(); done += step {
+	var step int64
+	for done := int64(0); done < dst.Size(); done += step {
 		var ev device.Event
 		if rest := value[min(done, int64(len(value))):]; len(rest) > 0 {
 			for step = 1; step < int64(len(rest)) && rest[step] == rest[0]; {

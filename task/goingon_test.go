@@ -126,7 +126,7 @@ func TestTasksOnBadDataDriveNoOthersFromTheirDevices(t *testing.T) {
 	for _, why := range []string{"discarded", "truncated"} {
 		machine{slowness: twoDevices, link: linkFor(mib, ms), config: task.Config{Policy: nearest{}}}.run(t, func(w *world) {
 			good, bad, f := w.blocks(16, mib), w.allocate(1), w.tempFile(mib)
-			defer f.Close()
+			defer func() { testdev.OK(w, f.Close()) }()
 			testdev.OK(w, bad.Discard(w.ctx, 0, bad.Len()))
 			if why == "truncated" {
 				bad = testdev.Must(tracker.RegisterFile[uint32](w.tr, f, 0, mib/4, tracker.ReadOnly()))(w)
@@ -189,7 +189,7 @@ func TestATaskIsPlacedAgainIfADeviceFailsToBuild(t *testing.T) {
 func TestACopyThatDoesNotFitTheHostRunsOnADevice(t *testing.T) {
 	w := newWorldOn(t, tracker.New(tracker.HostBudget(mib)), sims(1), task.Config{}, tracker.Budget(16*mib))
 	f, want := w.tempFile(2*mib), bytes.Repeat([]byte{1, 2, 3, 4}, mib/4)
-	defer f.Close()
+	defer func() { testdev.OK(t, f.Close()) }()
 	testdev.Must(f.WriteAt(want, 0))(t)
 	b := testdev.Must(tracker.RegisterFile[byte](w.tr, f, 0, 2*mib))(t)
 	w.submit(task.Copy(b.Write(mib, 2*mib), b.Read(0, mib)))

@@ -17,6 +17,19 @@ import (
 
 // Placement counts memory.
 
+// loopOver makes twenty passes over weights, and may wait after each.
+func (w *world) loopOver(weights []*tracker.Buffer[uint32], x *tracker.Buffer[uint32], kernel time.Duration, waits bool) {
+	for range 20 {
+		for _, b := range weights {
+			w.submit(lasting("a", kernel, update(x), read(b)))
+		}
+		if waits {
+			w.wait()
+		}
+	}
+	w.wait()
+}
+
 func TestALoopThatFitsTheDevicesTogetherStaysThere(t *testing.T) {
 	const layer = 16 * tileBytes
 	for seed := range *seeds {
@@ -37,15 +50,7 @@ func TestALoopThatFitsTheDevicesTogetherStaysThere(t *testing.T) {
 				for i := range weights {
 					weights[i] = register(w, make([]uint32, layer/4), tracker.Label("weights"))
 				}
-				for range 20 {
-					for _, b := range weights {
-						w.submit(lasting("a", kernel, update(x), read(b)))
-					}
-					if waits {
-						w.wait()
-					}
-				}
-				w.wait()
+				w.loopOver(weights, x, kernel, waits)
 				var uploaded int64
 				for _, m := range w.mems {
 					uploaded += m.LabelStats()["weights"].Uploaded

@@ -36,8 +36,8 @@ func (w *world) atMost(what string, got, most int64) {
 	}
 }
 
-func (w *world) many(n, size int) (bufs []*buffer, reads []tracker.Access) {
-	for range n {
+func (w *world) many(size int) (bufs []*buffer, reads []tracker.Access) {
+	for range 64 {
 		b := w.register(size)
 		bufs, reads = append(bufs, b), append(reads, b.Read(0, size))
 	}
@@ -47,7 +47,7 @@ func (w *world) many(n, size int) (bufs []*buffer, reads []tracker.Access) {
 func TestSetThatTimesOutLoadsOnlyAFew(t *testing.T) {
 	for _, size := range []int{chunk, mib} {
 		inBubble(t, slowLink(size), 64*mib, func(w *world, m *tracker.Memory) {
-			bufs, reads := w.many(64, size)
+			bufs, reads := w.many(size)
 			w.givesUp(m, reads...)
 			loaded := w.sims[0].Counters().Uploaded
 			w.atMost("the buffers loaded", loaded/int64(size), 8)
@@ -77,7 +77,7 @@ func TestLargeCopiesStopWhenTheirCallGivesUp(t *testing.T) {
 				config := slowLink(mib)
 				config.Pinning = c.pinning
 				w := simWorldOf(t, 2, config)
-				b, in := w.allocate(size), append(w.d, w.h)
+				b, in := w.allocate(size), []*tracker.Memory{w.d[0], w.d[1], w.h}
 				w.touch(in[c.from], b.Write(0, size))
 				w.givesUp(in[c.to], b.Read(0, size))
 				for _, s := range w.sims {
@@ -108,7 +108,7 @@ func TestReadOfAFileStopsWhenItsCallGivesUp(t *testing.T) {
 
 func TestWriteBacksStopWhenTheirCallGivesUp(t *testing.T) {
 	inBubble(t, slowLink(chunk), 64*chunk, func(w *world, m *tracker.Memory) {
-		bufs, _ := w.many(64, chunk)
+		bufs, _ := w.many(chunk)
 		for _, b := range bufs {
 			w.write(m, b, 0, chunk, 1)
 		}
@@ -122,7 +122,7 @@ func TestWriteBacksStopWhenTheirCallGivesUp(t *testing.T) {
 
 func TestOthersStillGetTheBytesOfACallThatGivesUp(t *testing.T) {
 	inBubble(t, slowLink(chunk), 64*chunk, func(w *world, m *tracker.Memory) {
-		bufs, reads := w.many(64, chunk)
+		bufs, reads := w.many(chunk)
 		other := w.spawn(func() error {
 			time.Sleep(time.Millisecond)
 			return w.toucher(m, reads[0], reads[63]).wait()
@@ -147,7 +147,7 @@ func TestCancelledAsyncLeasesLoadOnlyAFew(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, slowLink(chunk), 64*chunk, func(w *world, m *tracker.Memory) {
-				bufs, reads := w.many(64, chunk)
+				bufs, reads := w.many(chunk)
 				var ls tracker.Leases
 				for i := range reads {
 					if reads[i] = reads[i].Async(); !c.together {

@@ -25,9 +25,9 @@ type badFile struct {
 }
 
 // unsavable returns a file of n pieces, each of which only m has.
-func (w *world) unsavable(m *tracker.Memory, n, size int, opts ...tracker.BufferOption) *badFile {
+func (w *world) unsavable(m *tracker.Memory, n, size int) *badFile {
 	w.Helper()
-	f := &badFile{file: w.file(2*n*size, opts...)}
+	f := &badFile{file: w.file(2 * n * size)}
 	for i := range n {
 		w.write(m, f.buffer, 2*i*size, (2*i+1)*size, 1)
 	}
