@@ -7,7 +7,7 @@ import (
 	"github.com/residency/residency/task"
 )
 
-//go:generate sh ptx.sh
+//go:generate sh ../internal/ptx.sh decode
 
 var (
 	//go:embed decode.cl

@@ -5,7 +5,7 @@ import (
 	"sort"
 )
 
-// A pattern is a strided view in canonical form. Its offsets count from its
+// A pattern is a strided view in canonical form, or a list of rows. Its offsets count from its
 // lowest byte, so shifted shapes share it. It is immutable.
 type pattern struct {
 	width int64 // of a row
@@ -18,6 +18,10 @@ type pattern struct {
 	// list holds the runs if dims interleave. Otherwise it is nil, and dims
 	// give them by arithmetic.
 	list []run
+
+	// rows, unless it is nil, stands in for dims and list: see rows.go. ndims then says only whether
+	// there are gaps.
+	rows []int32
 
 	aliased, nested bool // of the view before it was folded
 }
@@ -65,6 +69,10 @@ func (p *pattern) enumerate(rows int64) {
 
 // walk yields the runs, moved up by base.
 func (p *pattern) walk(base int64, yield func(Range) bool) {
+	if p.rows != nil {
+		p.walkRows(base, yield)
+		return
+	}
 	if p.list != nil {
 		for _, r := range p.list {
 			if !yield(Range{base + r.Lo, base + r.Hi}) {
@@ -101,6 +109,10 @@ func (p *pattern) walk(base int64, yield func(Range) bool) {
 
 // below counts the bytes below off, which is within bounds.
 func (p *pattern) below(off int64) int64 {
+	if p.rows != nil {
+		i := p.rowAfter(off)
+		return int64(i)*p.width + max(off-p.startOf(i), 0)
+	}
 	if p.list != nil {
 		r := p.find(off)
 		return r.before + max(off-r.Lo, 0)
@@ -117,6 +129,9 @@ func (p *pattern) below(off int64) int64 {
 
 // ceil returns the lowest byte at or above off, which is within bounds.
 func (p *pattern) ceil(off int64) int64 {
+	if p.rows != nil {
+		return max(off, p.startOf(p.rowAfter(off)))
+	}
 	if p.list != nil {
 		return max(off, p.find(off).Lo)
 	}
@@ -143,12 +158,12 @@ func (p *pattern) find(off int64) run {
 // period returns a distance at which the pattern repeats within its bounds, or
 // zero if none is known.
 func (p *pattern) period() int64 {
-	if p.list != nil {
+	if p.list != nil || p.rows != nil {
 		return 0
 	}
 	return p.dims[p.ndims-1].Stride
 }
 
 func (p *pattern) sameForm(q *pattern) bool {
-	return p.width == q.width && slices.Equal(p.dims[:p.ndims], q.dims[:q.ndims])
+	return p.width == q.width && slices.Equal(p.dims[:p.ndims], q.dims[:q.ndims]) && slices.Equal(p.rows, q.rows)
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/residency/residency/internal/box/private"
 )
 
-// A Shape is an immutable set of bytes: one range, or the rows of a strided
-// view. It is small, and meant to be passed by value. The zero Shape is empty.
+// A Shape is an immutable set of bytes: one range, the rows of a strided view, or
+// rows by index. It is small, and meant to be passed by value. The zero Shape is empty.
 // Use Equal, not ==, to compare the bytes of two shapes.
 type Shape struct {
 	bounds Range
@@ -73,7 +73,7 @@ func (s Shape) dims() (width int64, outer []Dim) {
 	switch {
 	case s.IsContiguous():
 		return s.bounds.Len(), nil
-	case s.p.list != nil:
+	case s.p.list != nil || s.p.rows != nil:
 		return 0, nil
 	}
 	return s.p.width, s.p.dims[:s.p.ndims:s.p.ndims]
@@ -112,6 +112,9 @@ func (s Shape) Overlaps(t Shape) bool {
 		return s.bounds.Overlaps(t.bounds)
 	}
 	w := window(s, t)
+	if a, b, ok := rowsOfBoth(s, t); ok && !w.Empty() {
+		return shareARow(a, b)
+	}
 	for off := w.Lo; off < w.Hi; {
 		inS := s.ceil(off)
 		if inS >= w.Hi {
@@ -135,6 +138,9 @@ func (s Shape) Covers(t Shape) bool {
 	if t.Size() > s.Size() {
 		return false
 	}
+	if a, b, ok := rowsOfBoth(s, t); ok {
+		return hasAllRows(a, b)
+	}
 	end := window(s, t).Hi
 	for r := range t.Runs() {
 		if r.Lo >= end {
@@ -157,10 +163,13 @@ func (s Shape) Equal(t Shape) bool {
 }
 
 // String formats s as its first row, then " x Count@Stride" for each dimension
-// that is left after folding.
+// that is left after folding. Rows by index give their bounds, count and width.
 func (s Shape) String() string {
 	if s.IsContiguous() {
 		return s.bounds.String()
+	}
+	if s.p.rows != nil {
+		return fmt.Sprintf("%v (%d rows of %d)", s.bounds, len(s.p.rows), s.p.width)
 	}
 	var b strings.Builder
 	b.WriteString(Range{s.bounds.Lo, s.bounds.Lo + s.p.width}.String())

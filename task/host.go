@@ -59,6 +59,9 @@ func (n *node) hostCall(leases tracker.Leases) (*device.Call, error) {
 	for i := range n.global {
 		c.Global[i], c.Local[i] = max(n.global[i], 1), max(n.local[i], 1)
 	}
+	if err := n.storeSlots(leases); err != nil {
+		return nil, err
+	}
 	rest := leases
 	for i := range n.args {
 		switch arg, isOperand, err := n.valueOf(i, leases); {

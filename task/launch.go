@@ -211,6 +211,9 @@ func (r *runner) launch(n *node, leases tracker.Leases, err error) {
 		err = awaitBytes(leases, err)
 	}
 	if err == nil {
+		err = n.storeSlots(leases)
+	}
+	if err == nil {
 		err = r.startFlight(n)
 	}
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/internal/recycle"
 	"github.com/residency/residency/region"
 	"github.com/residency/residency/task/internal/deps"
@@ -131,6 +132,12 @@ func (n *node) copyFrom(t *Task, tr *tracker.Tracker) error {
 	hasBuiltIn := false
 	for i := range n.args {
 		a := &n.args[i]
+		if a.kind == slotsArg {
+			indexes, _ := engine.Access(n.args[a.dim].access).Indexes()
+			if a.n = 4 * int64(indexes); indexes == 0 {
+				a.kind = emptyArg
+			}
+		}
 		hasBuiltIn = hasBuiltIn || a.builtIn != 0
 		n.traits |= a.traits()
 		if a.kind != dataArg && !a.kind.private() {

@@ -12,7 +12,7 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// A privateBuffer lasts for one task. It is scratch, a partial result, or the copy of a
+// A privateBuffer lasts for one task. It is scratch, the slots of rows, a partial result, or the copy of a
 // plain slice. Registering the slice itself would save a copy on the host, but would keep
 // concurrent tasks from sharing it and let a failed download spoil it.
 type privateBuffer struct {
@@ -25,7 +25,7 @@ type privateBuffers []privateBuffer
 // describePrivate fills in op, whose argument is a private buffer.
 func (op *operand) describePrivate(a *Arg, t *tracker.Tracker) error {
 	op.buffer = plainSlices
-	if a.kind == scratchArg || a.kind == reduceArg {
+	if a.kind == scratchArg || a.kind == slotsArg || a.kind == reduceArg {
 		return nil
 	}
 	_, _, err := tracker.Find(t, a.host)
@@ -44,6 +44,9 @@ func newPrivateBuffer(t *tracker.Tracker, a *Arg) (b privateBuffer, err error) {
 	switch a.kind {
 	case scratchArg:
 		b.buf, err = tracker.Allocate[byte](t, size, tracker.Label("task scratch"), tracker.Purgeable())
+		return b, err
+	case slotsArg:
+		b.buf, err = tracker.Allocate[byte](t, size, tracker.Label("task slots"), tracker.Purgeable())
 		return b, err
 	case reduceArg:
 		label, contents = "task reduction", a.reduction.identities(size)
@@ -67,10 +70,23 @@ func (b privateBuffer) access() tracker.Access {
 	switch b.arg.kind {
 	case inArg:
 		return b.buf.Read(0, b.buf.Len())
-	case scratchArg:
+	case scratchArg, slotsArg:
 		return b.buf.Write(0, b.buf.Len())
 	}
 	return b.buf.ReadWrite(0, b.buf.Len())
+}
+
+// storeSlots fills the Slots arguments of n, which are known only once it has its leases.
+func (n *node) storeSlots(leases tracker.Leases) error {
+	for i := 0; n.has(privateArg) && i < len(n.operands); i++ {
+		if a := &n.args[n.operands[i].arg]; a.kind == slotsArg {
+			slots := (*engine.Lease)(leases[n.operandOf(int64(a.dim))]).Slots()
+			if err := engine.Store((*engine.Lease)(leases[i]), bytesOf(slots)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // end unregisters the buffers.

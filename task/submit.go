@@ -166,6 +166,8 @@ func (t *Task) checkArgs(hasCode bool) error {
 			return errorf(ErrInvalid, "argument %d is local memory, which the host lacks", i)
 		case a.kind == reduceArg && a.reduction == nil:
 			return errorf(ErrInvalid, "argument %d has no function that combines", i)
+		case a.kind == slotsArg && (a.dim < 0 || int(a.dim) >= len(t.Args) || !t.Args[a.dim].ofRows()):
+			return errorf(ErrInvalid, "argument %d asks for the slots of no Data of rows", i)
 		case a.kind == strideArg || a.kind == originArg:
 			if a.dim < 0 || a.n < 0 || a.n >= int64(len(t.Args)) || t.Args[a.n].kind != dataArg {
 				return errorf(ErrInvalid, "argument %d asks for the layout of no Data", i)

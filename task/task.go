@@ -7,6 +7,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
+	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/internal/number"
 	"github.com/residency/residency/tracker"
 )
@@ -47,7 +48,7 @@ type Arg struct {
 	last      bool
 	builtIn   kind  // marks the first argument of a task from Copy, Fill or Discard
 	number    uint8 // of a value: the reflect.Kind for device.Arg.Type
-	dim       int32
+	dim       int32 // of a Stride; for Slots, the index of its Data
 	access    tracker.Access
 	host      []byte // a plain slice, a value, or the name of a bad type
 	n         int64  // the size of local memory or of a private buffer, or an argument's index
@@ -62,6 +63,7 @@ const (
 	outArg
 	inOutArg
 	scratchArg
+	slotsArg
 	reduceArg
 	valueArg
 	localArg
@@ -77,11 +79,16 @@ func (k argKind) private() bool { return k >= inArg && k <= reduceArg }
 // copiedBack reports whether that buffer is brought to the host after the kernel.
 func (k argKind) copiedBack() bool { return k == outArg || k == inOutArg || k == reduceArg }
 
+func (a *Arg) ofRows() bool {
+	_, is := engine.Access(a.access).Indexes()
+	return is
+}
+
 func (a *Arg) traits() traits {
 	switch {
 	case a.last:
 		return lastArg
-	case a.kind == strideArg || a.kind == originArg:
+	case a.kind == strideArg || a.kind == originArg || a.ofRows():
 		return layoutArg
 	case a.kind.copiedBack():
 		return privateArg | copiedBackArg
@@ -191,6 +198,11 @@ func Scratch(bytes int64) Arg {
 func Stride(arg, dim int) Arg {
 	return Arg{kind: strideArg, n: int64(arg), dim: int32(min(max(dim, -1), math.MaxInt32))}
 }
+
+// Slots passes a pointer to an int32 for each index of the Data at index arg, which is of tracker.Rows. That
+// row starts so many times Stride(arg, 0) bytes past the pointer of the Data. The array counts against the
+// budget, under the label "task slots". With no index it is a null pointer.
+func Slots(arg int) Arg { return Arg{kind: slotsArg, dim: int32(min(max(arg, -1), math.MaxInt32))} }
 
 // Origin passes, as an int64, the bytes from the pointer of the Data at index arg
 // to its first element. That is zero unless the access is Unaligned or has a

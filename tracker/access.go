@@ -8,7 +8,7 @@ import (
 )
 
 // An Access names some bytes of a buffer and what will be done with them. It
-// comes from a Buffer or a View, and its methods return it with an option set.
+// comes from a Buffer, a View or Rows, and its methods return it with an option set.
 // Bad bounds surface at the acquire.
 type Access engine.Access
 
@@ -91,3 +91,27 @@ func (v View) Write() Access { return Access(v.src.Viewed(coherence.Writes)) }
 
 // ReadWrite is like Buffer.ReadWrite.
 func (v View) ReadWrite() Access { return Access(v.src.Viewed(coherence.Reads | coherence.Writes)) }
+
+// Rows is a selection of a buffer's rows by index. Like a View it is locked and copied exactly. On a
+// device the rows lie in slots of one allocation, in no order, and each is fetched and evicted by
+// itself. Lease.Slots tells where they are.
+type Rows struct{ src *engine.Handle }
+
+// Rows returns the rows of width elements that have the given indexes: row i starts at element i×width.
+// It copies indexes, of which there may be up to region.MaxRuns, in any order. Rows that name an index
+// twice can only be read. Errors surface at the acquire.
+func (b *Buffer[T]) Rows(width int, indexes []int32) Rows {
+	if b.core() == nil {
+		return Rows{}
+	}
+	return Rows{b.core().Rows(width, indexes)}
+}
+
+// Read is like Buffer.Read.
+func (r Rows) Read() Access { return View(r).Read() }
+
+// Write is like Buffer.Write.
+func (r Rows) Write() Access { return View(r).Write() }
+
+// ReadWrite is like Buffer.ReadWrite.
+func (r Rows) ReadWrite() Access { return View(r).ReadWrite() }

@@ -116,7 +116,7 @@ func Find[T any](t *Tracker, xs []T) (buf *Buffer[T], lo int, err error) {
 }
 
 // Slice returns the elements under a host lease of b, to be used until the
-// lease ends; for a view, those from its lowest to its highest. For any other
+// lease ends; for a view, those from its lowest to its highest, and for Rows its slots. For any other
 // lease it returns nil.
 func (b *Buffer[T]) Slice(l *Lease) []T {
 	bytes := l.core().HostBytes()

@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/check"
@@ -37,9 +38,15 @@ func (l *Lease) Size() int64 { return l.core().Size() }
 func (l *Lease) Origin() int64 { return l.core().Origin() }
 
 // Strides returns the bytes from one element to the next in this memory, for
-// each dimension of a view. A plain range has one dimension. Those of an empty
+// each dimension of a view. A plain range has one dimension, and Rows has the
+// bytes from one slot to the next. Those of an empty
 // lease are zero.
 func (l *Lease) Strides() []int64 { return l.core().Strides() }
+
+// Slots returns, for a lease of Rows, the slot of each index. That row starts its slot times Strides()[0]
+// bytes into Arg, or on the host into Buffer.Slice. Those span other slots too, which are not the
+// lease's. For any other lease it returns nil.
+func (l *Lease) Slots() []int32 { return slices.Clone(l.core().Slots()) }
 
 // Arg returns the lease as a kernel argument. It starts at the lease's lowest
 // byte, or, for an Unaligned access, Offset()-Arg().Offset bytes before it.

@@ -37,6 +37,8 @@ type Request struct {
 	// Extend to grow into. Other blocks take such a gap last. The request fails unless it
 	// can have MinHeadroom.
 	Headroom, MinHeadroom int64
+	// Final is the most that such a block can ever grow to. With zero, it opens no arena for others that grow.
+	Final int64
 }
 
 // Alloc is pool.Pool.Alloc. It returns a *FullError if the request does not fit.
@@ -233,7 +235,7 @@ func (p *Pool) layout(a *attempt) *chunk {
 	case a.arena:
 		c.size, c.stride = p.WholeUnits(a.least), 0
 		if spare {
-			c.size = max(c.size, min(max(p.arenaSize(a.size, a.Placement), p.WholeUnits(a.want)), p.untaken(), p.info.MaxAlloc)&^(max(p.unit, p.info.Align)-1))
+			c.size = max(c.size, min(max(p.arenaSize(a.size, a.Placement), p.WholeUnits(max(a.want, p.sharedArena(a)))), p.untaken(), p.info.MaxAlloc)&^(max(p.unit, p.info.Align)-1))
 		}
 		c.size = min(c.size, p.info.MaxAlloc)
 	case a.class != nil && spare: // a slab doubles its class

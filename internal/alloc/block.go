@@ -242,3 +242,6 @@ func (b Block) Suits(size int64) bool {
 	}
 	return size <= b.Cost() && b.Cost()-size <= size/slackShare
 }
+
+// Is reports whether b and o are the same block, whatever sizes they were asked for with.
+func (b Block) Is(o Block) bool { return b.slot == o.slot && b.gen == o.gen }

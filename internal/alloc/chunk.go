@@ -90,6 +90,9 @@ func (p *Pool) take(s *slot, a *attempt) Block {
 	if a.Freed != nil {
 		s.user = &userState{onFreed: a.Freed}
 	}
+	if s.grows != 0 {
+		p.growers++
+	}
 	p.blocks++
 	p.inUse += s.size
 	p.peakInUse = max(p.peakInUse, p.inUse)
@@ -106,9 +109,13 @@ func (p *Pool) vacate(s *slot, after []device.Event) {
 	if s.class != 0 {
 		p.classes[s.class-1].live--
 	}
+	if s.grows != 0 {
+		p.growers--
+	}
 	s.class, s.owner, s.user, s.grows = 0, nil, nil, 0
 	p.blocks--
 	p.inUse -= s.size
+	p.evicting = p.evicting && p.unused() < p.limit/strandedShare
 	if c.used -= s.size; c.used == 0 {
 		p.occupied -= c.cost
 	}

@@ -5,6 +5,32 @@ import "cmp"
 // Headroom is only a gap beside a block. It counts against nothing, so any other block
 // can have it when room is short.
 
+// Blocks that grow start in a chunk each. That would end with the free room in all those chunks, where
+// no block can be moved to join it. So once they want more than one part in growthShare of the budget,
+// they get one arena: TestBuffersThatGrowTogetherStayOnTheDevice in package tracker.
+const growthShare = 16
+
+// GrowsLarge reports whether the blocks that grow would share an arena, if each wanted so many bytes.
+func (p *Pool) GrowsLarge(want int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.growsLarge(want)
+}
+
+func (p *Pool) growsLarge(want int64) bool { return want > p.limit/growthShare/max(1, p.growers) }
+
+// sharedArena returns the size of that arena, if a should open it. That is twice what all of them could
+// want. A large one is made as large as it can be, since what it left would be of little use to them.
+func (p *Pool) sharedArena(a *attempt) int64 {
+	if a.want == a.size || a.Final == 0 || !p.growsLarge(a.want) {
+		return 0
+	}
+	if n := 2 * max(1, p.growers); a.Final < p.limit/4/n {
+		return n * a.Final
+	}
+	return p.limit - p.limit/growthShare
+}
+
 func (a *attempt) direction() int8 {
 	if a.want == a.size {
 		return 0
@@ -55,6 +81,22 @@ func (b Block) Grows() bool {
 	}
 	defer p.mu.Unlock()
 	return s.grows > 0
+}
+
+// Slack returns how far b could be extended now, at either end.
+func (b Block) Slack() (before, after int64) {
+	p, s := b.enter()
+	if p == nil {
+		return 0, 0
+	}
+	defer p.mu.Unlock()
+	free := func(o *slot) int64 {
+		if !s.chunk.isArena() || o == nil || o.state != slotFree {
+			return 0
+		}
+		return max(0, min(o.size, p.unused()))
+	}
+	return free(s.prev), free(s.next)
 }
 
 // Extend ends b, and returns a block of size bytes that starts before bytes earlier and

@@ -1,7 +1,7 @@
 // Package alloc is the caching allocator behind package pool, whose comments are
 // the contract of what the two have in common. It adds what an owner that evicts
 // needs: where to place a block, blocks that are never evicted, and a Scan for the
-// blocks whose eviction makes room.
+// blocks whose move or eviction makes room.
 //
 // A chunk is one driver allocation, and is divided into slots:
 //
@@ -47,7 +47,8 @@ type Pool struct {
 	targets  []int64 // of the SetBudget calls that are waiting
 	limit    int64   // the least of budget and targets
 	reserved int64
-	closing  int // Close calls that have not given up
+	closing  int  // Close calls that have not given up
+	evicting bool // a Scan has had to name victims since much was last free; see move.go
 
 	// taken is the cost of all chunks. The four figures after it are parts of it;
 	// the rest is chunks kept only by pending events.
@@ -58,6 +59,7 @@ type Pool struct {
 	freeing  int64 // chunks that the driver is freeing
 
 	inUse, locked, blocks int64
+	growers               int64 // blocks that were given headroom
 	peak, peakInUse       int64
 	driverAllocs          int64
 	returned              int64 // bytes ever given back to the driver

@@ -1,7 +1,6 @@
 package alloc
 
 import (
-	"cmp"
 	"slices"
 )
 
@@ -37,6 +36,7 @@ type Scan struct {
 	touched []*chunk // the keys of chunks, in the order of their first offers
 	suggest []*chunk // those that are half empty without the offered blocks
 
+	scattered    bool
 	triedStretch bool // Suggest has returned the cheapest stretch
 }
 
@@ -91,6 +91,8 @@ func (p *Pool) Scan(d Demand) Scan {
 	if a.least > 0 && !d.Refused && (a.class != nil && a.class.shelf.len > 0 || p.anyGap(&a) != nil) {
 		s.chunksShort = 0
 	}
+	p.evicting = (p.evicting || s.bytesShort > 0 && a.least == a.size) && p.unused() < p.limit/strandedShare
+	s.scattered = s.bytesShort <= 0 && s.chunksShort > 0 && !p.evicting && !d.Refused
 	if stranded := p.occupied - p.inUse; s.chunksShort > 0 && stranded >= max(s.chunksShort, p.limit/strandedShare) {
 		s.suggestEmptiest()
 	}
@@ -103,9 +105,7 @@ func (s *Scan) suggestEmptiest() {
 			s.suggest = append(s.suggest, c)
 		}
 	}
-	slices.SortStableFunc(s.suggest, func(a, b *chunk) int {
-		return cmp.Compare(float64(a.used)/float64(a.size), float64(b.used)/float64(b.size))
-	})
+	slices.SortStableFunc(s.suggest, byFullness)
 	for _, c := range s.suggest {
 		s.tally(c).suggested = true
 	}

@@ -8,8 +8,12 @@ import (
 )
 
 // A Box is Rows rows of Width bytes, which start at Lo and are Pitch apart. It is not
-// empty. Its rows do not overlap, and Pitch means nothing if there is one.
-type Box struct{ Lo, Width, Rows, Pitch int64 }
+// empty. Its rows do not overlap, and Pitch means nothing if there is one, or if they are listed.
+type Box struct {
+	Lo, Width, Rows, Pitch int64
+
+	list *[]int32 // see OfRows
+}
 
 // Row returns the box of a range.
 func Row(r region.Range) Box { return Box{Lo: r.Lo, Width: r.Len(), Rows: 1} }
@@ -18,14 +22,29 @@ func Row(r region.Range) Box { return Box{Lo: r.Lo, Width: r.Len(), Rows: 1} }
 func (b Box) Size() int64 { return b.Width * b.Rows }
 
 // Bounds returns the smallest range that contains b.
-func (b Box) Bounds() region.Range {
-	return region.Range{Lo: b.Lo, Hi: b.Lo + (b.Rows-1)*b.Pitch + b.Width}
+func (b Box) Bounds() region.Range { return region.Range{Lo: b.Lo, Hi: b.start(b.Rows-1) + b.Width} }
+
+// start returns the lowest byte of b's ith row.
+func (b Box) start(i int64) int64 {
+	if b.list != nil {
+		return int64((*b.list)[i]) * b.Width
+	}
+	return b.Lo + i*b.Pitch
+}
+
+// Shape returns the bytes of b, which has at most region.MaxRuns rows unless they are listed.
+func (b Box) Shape() region.Shape {
+	if b.list != nil {
+		return ShapeOfRows(b.Width, *b.list, false)
+	}
+	s, _ := region.Strided(b.Lo, b.Width, region.Dim{Count: b.Rows, Stride: b.Pitch}) // it is within every limit
+	return s
 }
 
 // Runs yields the rows of b.
 func (b Box) Runs(yield func(region.Range) bool) {
 	for i := range b.Rows {
-		if lo := b.Lo + i*b.Pitch; !yield(region.Range{Lo: lo, Hi: lo + b.Width}) {
+		if lo := b.start(i); !yield(region.Range{Lo: lo, Hi: lo + b.Width}) {
 			return
 		}
 	}
@@ -36,35 +55,38 @@ func (b Box) Overlaps(s region.Shape) bool {
 	if !b.Bounds().Overlaps(s.Bounds()) {
 		return false
 	}
-	if b.Rows > region.MaxRuns {
+	if b.Rows > region.MaxRuns && b.list == nil {
 		low, high := b.Cut(b.Size() / 2)
 		return low.Overlaps(s) || high.Overlaps(s)
 	}
-	rows, _ := region.Strided(b.Lo, b.Width, region.Dim{Count: b.Rows, Stride: b.Pitch}) // it is within every limit
-	return rows.Overlaps(s)
+	return b.Shape().Overlaps(s)
 }
 
 // Cut divides b after about n bytes, which is less than its size: between rows, if it
 // has several.
 func (b Box) Cut(n int64) (low, high Box) {
 	low, high = b, b
-	if b.Rows == 1 {
-		low.Width, high.Width, high.Lo = n, b.Width-n, b.Lo+n
-	} else {
-		rows := max(1, n/b.Width)
+	switch rows := max(1, n/b.Width); {
+	case b.Rows == 1:
+		low, high = Box{Lo: b.Lo, Width: n, Rows: 1}, Box{Lo: b.Lo + n, Width: b.Width - n, Rows: 1}
+	case b.list != nil:
+		low, high = OfRows(b.Width, b.List()[:rows]), OfRows(b.Width, b.List()[rows:])
+	default:
 		low.Rows, high.Rows, high.Lo = rows, b.Rows-rows, b.Lo+rows*b.Pitch
 	}
 	return low, high
 }
 
 // Append extends b by o, and reports whether it could: o has to continue b's one row,
-// or be its next rows.
+// or be its next rows, and neither may be listed.
 func (b *Box) Append(o Box) bool {
 	pitch := b.Pitch
 	if b.Rows == 1 {
 		pitch = o.Lo - b.Lo
 	}
 	switch {
+	case b.list != nil || o.list != nil:
+		return false
 	case b.Rows == 1 && o.Rows == 1 && pitch == b.Width:
 		b.Width += o.Width
 	case o.Width == b.Width && pitch > b.Width && o.Lo == b.Lo+b.Rows*pitch && (o.Rows == 1 || o.Pitch == pitch):
@@ -78,7 +100,7 @@ func (b *Box) Append(o Box) bool {
 var shapeDims = private.ShapeDims.(func(region.Shape) (int64, []region.Dim))
 
 // Dims returns the width of the rows of s, and the dimensions that repeat them, innermost
-// first. The width is zero if s is empty, or if its dimensions interleave. The slice belongs
+// first. The width is zero if s is empty, or if it has gaps that no dimensions describe. The slice belongs
 // to s, so do not change it.
 func Dims(s region.Shape) (width int64, outer []region.Dim) { return shapeDims(s) }
 
@@ -96,9 +118,12 @@ func (l *layout) set(s region.Shape) {
 }
 
 // Each calls visit for boxes that make up s, until it returns false, and reports
-// whether it got to the end. A view of two dimensions is one box. One of more has a box
+// whether it got to the end. A list of rows, or a view of two dimensions, is one box. One of more has a box
 // for each index of all but one of them, and one that interleaves a box for each row.
 func Each(s region.Shape, visit func(Box) bool) bool {
+	if width, rows := RowsOf(s); rows != nil {
+		return visit(OfRows(width, rows))
+	}
 	if s.IsContiguous() {
 		return s.Empty() || visit(Row(s.Bounds()))
 	}
@@ -119,7 +144,7 @@ func Each(s region.Shape, visit func(Box) bool) bool {
 			along = k
 		}
 	}
-	b := Box{s.Bounds().Lo, l.dims[0].Count, l.dims[along].Count, l.dims[along].Stride}
+	b := Box{Lo: s.Bounds().Lo, Width: l.dims[0].Count, Rows: l.dims[along].Count, Pitch: l.dims[along].Stride}
 	l.dims[along].Count = 1
 	return repeat(b, l.dims[1:l.n], visit)
 }
@@ -182,7 +207,7 @@ func Plane(s region.Shape) (b Box, ok bool) {
 	case 1:
 		return Row(s.Bounds()), true
 	case 2:
-		return Box{s.Bounds().Lo, l.dims[0].Count, l.dims[1].Count, l.dims[1].Stride}, true
+		return Box{Lo: s.Bounds().Lo, Width: l.dims[0].Count, Rows: l.dims[1].Count, Pitch: l.dims[1].Stride}, true
 	}
 	return b, false
 }

@@ -21,6 +21,9 @@ func drawDims(t *rapid.T) (dims []region.Dim) {
 }
 
 func drawShape(t *rapid.T) region.Shape {
+	if width := rapid.SampledFrom([]int64{0, 0, 0, 8, 8, 3}).Draw(t, "row"); width > 0 {
+		return ShapeOfRows(width, Listed(rapid.SliceOfN(rapid.Int32Range(0, 40), 1, 20).Draw(t, "rows")), false)
+	}
 	s, _ := region.Strided(rapid.Int64Range(0, 200).Draw(t, "lo"), rapid.Int64Range(1, 7).Draw(t, "width"), drawDims(t)...)
 	return s
 }

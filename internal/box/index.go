@@ -78,10 +78,11 @@ func (e *entry[T]) Update(order uint64, left, right *treap.Node[entry[T]]) {
 type extent struct {
 	bounds, columns region.Range
 	pitch           int64
+	gaps            bool // it is of one shape, which is not contiguous
 }
 
 func extentOf(s region.Shape) extent {
-	e := extent{bounds: s.Bounds()}
+	e := extent{bounds: s.Bounds(), gaps: !s.IsContiguous()}
 	if _, dims := Dims(s); len(dims) > 0 {
 		outer := dims[len(dims)-1]
 		e.pitch = outer.Stride
@@ -93,7 +94,7 @@ func extentOf(s region.Shape) extent {
 
 // solid returns some bytes with no gap that are in the shape whose extent is e.
 func (e *extent) solid() region.Range {
-	if e.pitch == 0 {
+	if !e.gaps {
 		return e.bounds
 	}
 	return region.Range{Lo: e.bounds.Lo, Hi: e.bounds.Lo + 1}

@@ -142,7 +142,8 @@ func conclude(e *coherence.Eviction) {
 	switch {
 	case e.Stage != coherence.Emptied:
 	case e.Reason == coherence.ToSlide:
-		e.End(copier.Shift(e.Shift()))
+		_, err := copier.Shift(e.Shift())
+		e.End(err)
 	default:
 		if e.Adoption != nil {
 			m.Room.EndAdoption(e.Adoption)

@@ -136,9 +136,11 @@ func (q *request) overcome(why error) error {
 		why = q.allocate()
 	} else if lack, ok := fault.As[*coherence.Lack](why); ok {
 		why = memoryOf(lack.Memory).reserve(q.ctx, &lack.Demand, q)
-		if why != nil && lack.Outdated() {
+		if why != nil && (lack.Optional && !fault.CutShort(q.ctx, why) || !lack.Optional && lack.Outdated()) {
 			return nil
 		}
+	} else if delay, ok := fault.As[*coherence.Delay](why); ok {
+		return q.awaitSlots(delay)
 	}
 	if why == nil {
 		return nil

@@ -23,13 +23,20 @@ func (m *Memory) reserve(ctx context.Context, d *room.Demand, q *request) error 
 		if c == nil {
 			return m.reserveError(ctx, err)
 		}
-		if q != nil {
-			if met, err := q.reuseVictim(m, c); met || err != nil {
-				return err
-			}
-		}
 		var s event.Stall
-		err = m.evictChosen(ctx, d, c, &s)
+		switch {
+		case c.Table != nil && q != nil && q.mayPostpone(m):
+			return new(postponed)
+		case c.Table != nil || c.Moves != nil:
+			err = m.rearrange(ctx, d, c, &s)
+		default:
+			if q != nil {
+				if met, err := q.reuseVictim(m, c); met || err != nil {
+					return err
+				}
+			}
+			err = m.evictChosen(ctx, d, c, &s)
+		}
 		if q != nil && !q.late { // nobody waits for a late prefetch
 			q.On(&m.mem).CountStall(s)
 		}

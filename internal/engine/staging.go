@@ -41,7 +41,7 @@ func (m *Memory) refundStaging() {
 	m.t.host.mem.Room.Refund(n)
 }
 
-// stagingBudget charges a memory for the staging of a driver that mirrors it.
+// stagingBudget charges a memory for the staging that lies on its device.
 type stagingBudget struct{ m *Memory }
 
 func (s stagingBudget) Limit() int64 { return s.m.mem.Room.Pool.Budget() / stagingShare }

@@ -3,11 +3,13 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/engine/coherence"
 	"github.com/residency/residency/internal/engine/fault"
+	"github.com/residency/residency/internal/transfer"
 	"github.com/residency/residency/region"
 )
 
@@ -58,10 +60,7 @@ func (t *Tracker) LiveBytes() (live, budget int64) {
 func (m *Memory) CanFit(total, largest int64) bool { return m.mem.Room.CanFit(total, largest) }
 
 // Free returns the bytes of m's budget that nothing takes.
-func (m *Memory) Free() int64 {
-	p := m.mem.Room.Pool.Stats()
-	return p.Budget - p.InUse - p.Reserved
-}
+func (m *Memory) Free() int64 { return m.mem.Room.Unused() }
 
 // Registered returns the buffer of ref, unless it has ended.
 func (t *Tracker) Registered(ref Ref) (*Buffer, error) {
@@ -107,6 +106,25 @@ func (t *Tracker) InTheWay(id uint64, s region.Shape, write bool) (buffer string
 		return "", nil
 	}
 	return st.Buffer().String(), t.debug.held(func(g *coherence.Grant) bool { return slices.Contains(blocking, g) })
+}
+
+// Store fills l, a lease of a plain range, with data. It waits for l's events and for the copy, so that
+// the command which follows has no more to wait for.
+func Store(l *Lease, data []byte) error {
+	ctx := context.Background()
+	if err := AwaitLease(ctx, l); err != nil {
+		return err
+	}
+	if l.Mem() == nil {
+		copy(l.HostBytes(), data)
+		return nil
+	}
+	r := l.Grant().Replica()
+	part := transfer.Part{Mem: l.Mem(), Host: transfer.Host{Bytes: data}, Rect: transfer.Rect{Dst: l.Offset(), Width: int64(len(data)), Rows: 1}}
+	if err := r.Memory().Link.Upload(ctx, []transfer.Part{part}, 0); err != nil {
+		return fmt.Errorf("tracker: bringing buffer %q to %q: %w", r.Owner(), r.Memory(), err)
+	}
+	return nil
 }
 
 // ReleaseAfterAll ends l, under which commands run from first to last. If first is skipped, for

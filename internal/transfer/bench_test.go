@@ -83,7 +83,7 @@ func timeStream(b *testing.B, r *rig, host Host, size int64) {
 		var wg sync.WaitGroup
 		for at := int64(0); at < total; at += size {
 			wg.Go(func() {
-				if err := r.Upload(context.Background(), []Part{{mem, host, Rect{Dst: at, Src: at, Width: size, Rows: 1}}}, uint64(1+at)); err != nil {
+				if err := r.Upload(context.Background(), []Part{{Mem: mem, Host: host, Rect: Rect{Dst: at, Src: at, Width: size, Rows: 1}}}, uint64(1+at)); err != nil {
 					b.Error(err)
 				}
 			})

@@ -64,7 +64,7 @@ func inParallel(ctx context.Context, parts []FilePart, d direction, do func([]ho
 			if filled += cost; filled > fullPiece {
 				pieces, filled = append(pieces, nil), cost
 			}
-			pieces[len(pieces)-1] = append(pieces[len(pieces)-1], hostRows{p.Bytes, p.File, r})
+			pieces[len(pieces)-1] = append(pieces[len(pieces)-1], hostRows{bytes: p.Bytes, file: p.File, rect: r})
 		}
 	}
 	var cur cursor

@@ -58,10 +58,10 @@ func (r *rig) fileTrip(size int64, rects ...Rect) (reads, writes int64) {
 	var ups, downs []Part
 	for _, rect := range rects {
 		model(onDevice, data, rect)
-		ups = append(ups, Part{mem, Host{File: from.Store}, rect})
+		ups = append(ups, Part{Mem: mem, Host: Host{File: from.Store}, Rect: rect})
 		rect.reverse()
 		model(want, onDevice, rect)
-		downs = append(downs, Part{mem, Host{File: to.Store}, rect})
+		downs = append(downs, Part{Mem: mem, Host: Host{File: to.Store}, Rect: rect})
 	}
 	testdev.OK(r, r.Upload(context.Background(), ups, 0))
 	testdev.Same(r, r.read(mem), onDevice)
@@ -112,9 +112,9 @@ func TestFilesAndSlicesInOneCall(t *testing.T) {
 	a, b, c := noise(100), noise(101), noise(102)
 	mem := r.alloc(make([]byte, 300))
 	testdev.OK(t, r.Upload(context.Background(), []Part{
-		{mem, Host{File: newFile(t, a).Store}, Rect{Width: 50, Rows: 1}},
-		{mem, Host{Bytes: c}, Rect{Dst: 100, Width: 100, Rows: 1}},
-		{mem, Host{File: newFile(t, b).Store}, Rect{Dst: 50, Src: 50, Width: 50, Rows: 1}},
+		{Mem: mem, Host: Host{File: newFile(t, a).Store}, Rect: Rect{Width: 50, Rows: 1}},
+		{Mem: mem, Host: Host{Bytes: c}, Rect: Rect{Dst: 100, Width: 100, Rows: 1}},
+		{Mem: mem, Host: Host{File: newFile(t, b).Store}, Rect: Rect{Dst: 50, Src: 50, Width: 50, Rows: 1}},
 	}, 0))
 	testdev.Same(t, r.read(mem)[:200], slices.Concat(a[:50], b[50:100], c[:100]))
 }
@@ -157,7 +157,7 @@ func TestRandomRectsOfFiles(t *testing.T) {
 // fileCalls returns the four ways to copy all of f.
 func fileCalls(r *rig, f *file, host []byte) map[string]func() error {
 	rect := Rect{Width: int64(len(host)), Rows: 1}
-	parts, fileParts := []Part{{r.alloc(host), Host{File: f.Store}, rect}}, []FilePart{{f.Store, host, rect}}
+	parts, fileParts := []Part{{Mem: r.alloc(host), Host: Host{File: f.Store}, Rect: rect}}, []FilePart{{f.Store, host, rect}}
 	return map[string]func() error{
 		"Upload":    func() error { return r.Upload(context.Background(), parts, 0) },
 		"Download":  func() error { return r.Download(context.Background(), parts, 0) },

@@ -18,7 +18,7 @@ func TestCallThatCanBeStoppedIsAsFast(t *testing.T) {
 		mem, host := r.alloc(make([]byte, n*size)), Host{Bytes: make([]byte, size)}
 		var parts []Part
 		for i := range int64(n) {
-			parts = append(parts, Part{mem, host, Rect{Dst: i * size, Width: size, Rows: 1}})
+			parts = append(parts, Part{Mem: mem, Host: host, Rect: Rect{Dst: i * size, Width: size, Rows: 1}})
 		}
 		measure := func(ctx context.Context) (time.Duration, int64) {
 			began, calls := time.Now(), r.sim.Counters().Calls

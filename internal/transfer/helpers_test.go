@@ -159,7 +159,7 @@ func (r *rig) rows(n int, width, pitch int64, pinned bool) []Part {
 	host, mem := r.host(2*int64(n)*width, pinned), r.alloc(noise(int64(n)*pitch+7))
 	parts := make([]Part, n)
 	for i, from := range rand.New(rand.NewPCG(1, 2)).Perm(2 * n)[:n] {
-		parts[i] = Part{mem, host, Rect{Dst: 3 + int64(i)*pitch, Src: int64(from) * width, Width: width, Rows: 1}}
+		parts[i] = Part{Mem: mem, Host: host, Rect: Rect{Dst: 3 + int64(i)*pitch, Src: int64(from) * width, Width: width, Rows: 1}}
 	}
 	return parts
 }
@@ -167,7 +167,7 @@ func (r *rig) rows(n int, width, pitch int64, pinned bool) []Part {
 // column returns one rect of rows at a pitch on the host, and packed on the device.
 func (r *rig) column(rows, width, pitch int64, pinned bool) []Part {
 	rect := Rect{Src: 1, Width: width, Rows: rows, DstPitch: width, SrcPitch: pitch}
-	return []Part{{r.alloc(noise(rows*width + 5)), r.host(rows*pitch+1, pinned), rect}}
+	return []Part{{Mem: r.alloc(noise(rows*width + 5)), Host: r.host(rows*pitch+1, pinned), Rect: rect}}
 }
 
 func shuffled[T any](s []T) []T {

@@ -2,6 +2,29 @@ package transfer
 
 import "unsafe"
 
+// pack copies h's rows into a stage.
+func (h *hostRows) pack(stage []byte) {
+	r := &h.rect
+	for i, row := range h.list {
+		copy(stage[r.Dst+int64(i)*r.Width:][:r.Width], h.bytes[r.Src+int64(row)*h.pitch:])
+	}
+	if h.list == nil {
+		r.copyHost(stage, h.bytes)
+	}
+}
+
+// unpack undoes pack. It is the last use of h.
+func (h *hostRows) unpack(stage []byte) {
+	r := &h.rect
+	for i, row := range h.list {
+		copy(h.bytes[r.Src+int64(row)*h.pitch:][:r.Width], stage[r.Dst+int64(i)*r.Width:])
+	}
+	if h.list == nil {
+		r.reverse()
+		r.copyHost(h.bytes, stage)
+	}
+}
+
 // copyHost does r, which is not empty, within host memory.
 func (r *Rect) copyHost(dst, src []byte) {
 	dstSpan, srcSpan := r.spans()

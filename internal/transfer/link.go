@@ -17,6 +17,9 @@
 //
 // A part whose host end is a file is always packed: it is read into the stage, or written
 // from it (file.go). Config.HostBytes bounds the stages (sizes.go).
+//
+// Rows by index come as lists (rows.go). Where they are scattered on the device, they are packed
+// there too (dock.go).
 package transfer
 
 import (
@@ -40,7 +43,7 @@ type Config struct {
 	Log       *slog.Logger
 }
 
-// A Budget is charged for staging that the driver mirrors on the device.
+// A Budget is charged for the dock, and for staging that the driver mirrors on the device.
 type Budget interface {
 	Limit() int64
 	Reserve(n int64) bool
@@ -59,6 +62,7 @@ type Link struct {
 	up, down way
 	within   queues
 	staging  staging
+	dock     dock
 	sizes    sizes
 }
 
@@ -92,6 +96,7 @@ func New(dev device.Device, c Config) *Link {
 	l.down.init(dev, down, "download", l.sizes)
 	l.within.init(dev, "copy")
 	l.staging.init(dev, c, l.sizes)
+	l.dock.init(dev, c)
 	return l
 }
 
@@ -116,7 +121,7 @@ func (l *Link) Download(ctx context.Context, parts []Part, turn uint64) error {
 
 // Close releases the link's queues and staging. No call may be under way.
 func (l *Link) Close() error {
-	return errors.Join(l.up.close(), l.down.close(), l.within.close(), l.staging.freeAll(context.Background()))
+	return errors.Join(l.up.close(), l.down.close(), l.within.close(), l.dock.close(), l.staging.freeAll(context.Background()))
 }
 
 // RelayPiece returns the size of the pieces in which to move size bytes from one

@@ -18,6 +18,10 @@ type Part struct {
 	Mem  device.Mem
 	Host Host
 	Rect Rect
+
+	// hostRows, unless it is nil, places the rows on the host as a List does, from Rect's offset
+	// there. On the device they have no gaps. Such a part is always packed.
+	hostRows []int32
 }
 
 // A direction is up to the device, or down to the host. Planning treats every copy as

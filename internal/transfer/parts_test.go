@@ -150,7 +150,7 @@ func TestRandomPartsTouchExactlyTheirBytes(t *testing.T) {
 				rects, size := randomRects(rng, 60>>(seed%6), scale)
 				mem, hosts := r.alloc(noise(size+1)), []Host{r.host(size, false), r.host(size+2, seed%4 == 3)}
 				for _, rect := range rects {
-					parts = append(parts, Part{mem, hosts[rng.IntN(8)/7], rect})
+					parts = append(parts, Part{Mem: mem, Host: hosts[rng.IntN(8)/7], Rect: rect})
 				}
 			}
 			r.roundTrip(shuffled(parts), int64(len(parts))+32)
@@ -219,7 +219,7 @@ func TestOneSmallCopyAllocatesNothing(t *testing.T) {
 	if n := testing.AllocsPerRun(100, func() {
 		dev.copies = dev.copies[:0]
 		rects := []Rect{{Width: 4096, Rows: 1}}
-		parts := []Part{{mem, host, rects[0]}}
+		parts := []Part{{Mem: mem, Host: host, Rect: rects[0]}}
 		testdev.OK(t, r.Upload(context.Background(), parts, 0))
 		testdev.OK(t, r.Download(context.Background(), parts, 0))
 		testdev.OK(t, r.Copy(mem, mem, rects))

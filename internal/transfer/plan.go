@@ -41,6 +41,10 @@ type hostRows struct {
 	bytes []byte
 	file  disk.Store
 	rect  Rect
+
+	// list, unless it is nil, has each row of rect start so many pitches further in bytes.
+	list  []int32
+	pitch int64
 }
 
 // deviceRows is a copy from a piece to the device: one driver call.
@@ -61,7 +65,7 @@ func (p *plan) recycle() {
 
 // choose leaves in p.packed the parts that are worth packing, and moves the others to
 // p.direct. With large set, so is every long part in ordinary memory, and with narrow
-// every narrow one. Parts of files always stay.
+// every narrow one. Parts of files and listed ones always stay.
 func (p *plan) choose(d direction, large, narrow bool) {
 	all := p.packed
 	p.packed = all[:0]
@@ -74,7 +78,7 @@ func (p *plan) choose(d direction, large, narrow bool) {
 		for i := range run {
 			part := &run[i]
 			long := !part.Host.Pinned && part.Rect.size() >= minLongPart
-			if part.Host.File != nil || len(run) >= minRun || narrow && part.narrow() || large && long {
+			if part.Host.File != nil || part.hostRows != nil || len(run) >= minRun || narrow && part.narrow() || large && long {
 				p.packed = append(p.packed, *part)
 			} else {
 				d.orient(&part.Rect)
@@ -89,7 +93,7 @@ func (p *plan) choose(d direction, large, narrow bool) {
 // that one driver call can copy once they are packed, or else a single part.
 func runLength(parts []Part) int {
 	first := &parts[0]
-	if first.Rect.size() > maxShortPart {
+	if first.Rect.size() > maxShortPart || first.hostRows != nil {
 		return 1
 	}
 	whole := first.Rect
@@ -97,7 +101,7 @@ func runLength(parts []Part) int {
 	for n := 1; n < len(parts); n++ {
 		next := parts[n].Rect
 		next.packSrc(whole.size())
-		if parts[n].Mem != first.Mem || next.size() > maxShortPart || !whole.join(&next) {
+		if parts[n].Mem != first.Mem || next.size() > maxShortPart || parts[n].hostRows != nil || !whole.join(&next) {
 			return n
 		}
 	}
@@ -156,6 +160,10 @@ func (p *plan) cut(limit int64) {
 		p.host = append(p.host, hostRows{})
 		in := &p.host[len(p.host)-1]
 		in.bytes, in.file, in.rect = part.Host.Bytes, part.Host.File, *r
+		if part.hostRows != nil {
+			in.pitch = part.Rect.Width
+			in.list = part.hostRows[(r.Dst-part.Rect.Dst)/in.pitch:][:r.Rows]
+		}
 		in.rect.packDst(filled)
 
 		out, last := *r, len(p.device)-1

@@ -32,7 +32,7 @@ func (l *Link) transfer(w *way, h *Halt, parts []Part, turn uint64) error {
 		return nil
 	}
 	var size, plain int64 // all bytes, and those in ordinary memory
-	var narrow bool
+	var narrow, listed bool
 	var files int
 	for i := range parts {
 		p := &parts[i]
@@ -40,7 +40,7 @@ func (l *Link) transfer(w *way, h *Halt, parts []Part, turn uint64) error {
 			plain += p.Rect.size()
 			narrow = narrow || l.discrete && p.narrow()
 		}
-		if p.Host.File != nil {
+		if listed = listed || p.hostRows != nil; p.Host.File != nil {
 			files++
 		}
 	}
@@ -48,14 +48,14 @@ func (l *Link) transfer(w *way, h *Halt, parts []Part, turn uint64) error {
 		return l.transferEach(w, h, filesApart(parts), turn)
 	}
 	if most := maxPlanned * w.plain.size; w.plain.size < minPlainStage && size > most {
-		return l.transferEach(w, h, cutParts(parts, most), turn)
+		return l.transferEach(w, h, cutParts(unlisted(parts, w.direction), most), turn)
 	}
 	c := call{direction: w.direction, rank: rank{turn: turn}, halt: h, depth: firstDepth, queues: &w.small, files: files > 0}
 	if size > maxSmall {
 		c.queues, c.window = &w.bulk, &w.window
 	}
 	large := plain >= minStaged && l.staging.limit() > 0
-	if large || narrow || len(parts) >= minRun || c.files {
+	if large || narrow || listed || len(parts) >= minRun || c.files {
 		err := l.transferPlanned(w, c, parts, large)
 		if errors.Is(err, errNoStage) {
 			err = l.transferPlanned(w, c, parts, false)
@@ -63,6 +63,9 @@ func (l *Link) transfer(w *way, h *Halt, parts []Part, turn uint64) error {
 		if !errors.Is(err, errNoStage) {
 			return err
 		}
+	}
+	if listed {
+		parts = unlisted(parts, w.direction)
 	}
 	if c.direction == down && len(parts) == 1 && 0 < plain && plain <= maxSmall && l.staging.size > 0 {
 		if s := (idleStages{&l.staging}).get(c, nil); s != nil {

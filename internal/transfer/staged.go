@@ -154,8 +154,7 @@ func (c *stagedCopy) start(s *stage, h *half) {
 		}
 	} else if d == up {
 		for i := range h.piece.host {
-			rows := &h.piece.host[i]
-			rows.rect.copyHost(h.bytes, rows.bytes)
+			h.piece.host[i].pack(h.bytes)
 		}
 	}
 	for i, rows := range h.piece.device {
@@ -182,9 +181,7 @@ func (c *stagedCopy) finish(h *half) {
 		}
 	} else if c.direction == down {
 		for i := range h.piece.host {
-			rows := &h.piece.host[i]
-			rows.rect.reverse() // in place: this goroutine took the piece
-			rows.rect.copyHost(rows.bytes, h.bytes)
+			h.piece.host[i].unpack(h.bytes)
 		}
 	}
 	h.piece = nil

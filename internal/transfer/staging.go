@@ -294,8 +294,13 @@ func (l *Link) Warm(bytes int64) {
 }
 
 // Reserved returns the bytes of the budget that staging takes.
-func (l *Link) Reserved() int64 { return l.staging.reserved.Load() }
+func (l *Link) Reserved() int64 { return l.staging.reserved.Load() + l.dock.reserved.Load() }
 
-// Shed frees the staging, waiting for the copies in it while ctx lasts. It comes
+// Shed frees the staging and the dock, waiting for the copies in it while ctx lasts. It comes
 // back when it is next needed.
-func (l *Link) Shed(ctx context.Context) error { return l.staging.freeAll(ctx) }
+func (l *Link) Shed(ctx context.Context) error {
+	if err := l.dock.shed(ctx); err != nil {
+		return err
+	}
+	return l.staging.freeAll(ctx)
+}

@@ -79,7 +79,7 @@ func (r *race) start(j job) *job {
 		host, transfer = make([]byte, j.size), r.Download
 	}
 	r.wg.Go(func() {
-		if err := transfer(context.Background(), []Part{{mem, Host{Bytes: host, Pinned: j.pinned}, Rect{Width: j.size, Rows: 1}}}, j.turn); err != nil {
+		if err := transfer(context.Background(), []Part{{Mem: mem, Host: Host{Bytes: host, Pinned: j.pinned}, Rect: Rect{Width: j.size, Rows: 1}}}, j.turn); err != nil {
 			r.Error(err)
 		}
 		j.ended = time.Since(r.began)

@@ -1,6 +1,6 @@
 // Package private is how box reaches into region through no exported name.
 package private
 
-// ShapeDims is set when region is initialised. It is a func(region.Shape) (int64,
-// []region.Dim), which this package cannot spell.
-var ShapeDims any
+// These are set when region is initialised. They are functions of types that this package cannot
+// spell, and that package box gives.
+var ShapeDims, ShapeOfRows, ShapeRows any

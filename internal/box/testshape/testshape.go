@@ -4,6 +4,7 @@ package testshape
 import (
 	"math/rand/v2"
 
+	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/region"
 )
 
@@ -36,6 +37,8 @@ func Random(r *rand.Rand, kinds int) region.Shape {
 		return Span(lo/4, lo+1+r.IntN(100))
 	case 3:
 		return Strided(lo, 1+r.IntN(8), Dim(2, 16), Dim(2+r.IntN(2), 48))
+	case 5:
+		return box.ShapeOfRows(4, box.Listed([]int32{int32(lo / 4), r.Int32N(60), r.Int32N(60), r.Int32N(60)}), false)
 	}
 	return Strided(lo, 1+r.IntN(3), Dim(1+r.IntN(4), 1+r.IntN(20)), Dim(1+r.IntN(3), r.IntN(40)))
 }

@@ -112,7 +112,7 @@ func (a Access) MayBeEmpty() bool { return a.src != nil && (a.at.lo == a.at.hi |
 
 // Dimensions returns how many strides a lease of a has.
 func (a Access) Dimensions() int {
-	if v := a.src.view; v != nil {
+	if v := a.src.view; v != nil && v.rows == nil {
 		return len(v.dims)
 	}
 	return 1
@@ -123,6 +123,9 @@ func (a Access) Ascending() bool {
 	v, want := a.src.view, 1
 	if v == nil || v.shape.Empty() {
 		return true
+	}
+	if v.rows != nil {
+		return false // they lie in any slots
 	}
 	for _, d := range slices.Backward(v.dims) {
 		if d.Count > 1 && d.Stride != want {
@@ -166,6 +169,8 @@ func (t *Target) Resolve(m *Memory, a Access) error {
 		return err
 	case b.ReadOnly:
 		return fault.New(fault.ErrReadOnly, "a write to buffer %q", b)
+	case t.Shape.Aliased() && a.src.list() != nil:
+		return fault.New(fault.ErrOverlap, "a write to rows of buffer %q that names an index twice", b)
 	case t.Shape.Aliased():
 		return fault.New(fault.ErrOverlap, "a write through a view of buffer %q that names an element twice", b)
 	}

@@ -96,7 +96,7 @@ func (q *Request) NextDemand() (*Memory, *room.Demand) {
 	q.block = q.todo[q.next:][:q.shapeBlock(m.Room, q.todo[q.next:q.end])]
 	q.next += len(q.block)
 	q.left -= m.Room.Aligned(d.Block.Size)
-	d.Margin, d.More, d.Heir = q.margin, q.left, len(q.block) == 1 && g.async && q.total <= maxHeirs
+	d.Margin, d.More, d.Heir = q.margin, q.left, len(q.block) == 1 && g.async && g.seats == nil && q.total <= maxHeirs
 	q.refers, q.misses = nil, 0
 	return m, d
 }
@@ -126,7 +126,7 @@ func (q *Request) shapeBlock(in *room.Room, groups []*group) (count int) {
 			req.Placement = alloc.Lasting
 		}
 	case g.growth != nil:
-		req.Headroom, req.MinHeadroom = g.growth.headroom, g.growth.least
+		req.Headroom, req.MinHeadroom, req.Final = g.growth.headroom, g.growth.least, g.growth.final
 		if req.MinHeadroom > 0 {
 			q.demand.Cold = room.Cold{Before: g.growth.coldAt, Priority: math.MaxInt}
 		}
@@ -193,6 +193,11 @@ func (q *Request) LetGo(short *room.Shortage) (avoids bool) {
 	}
 	if q.Purpose == ForPrefetch && short != nil && short.NeedsRelease && !avoids {
 		q.groups[0].skipLocked()
+	}
+	for _, g := range q.groups {
+		if g.seats != nil {
+			g.seats.refused = nil // their leases may have ended by the next attempt
+		}
 	}
 	q.unrefLocked()
 	return avoids

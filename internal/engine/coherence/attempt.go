@@ -26,7 +26,7 @@ type Conflict struct {
 func (c *Conflict) Error() string { return c.Part.String() + " are in use" }
 
 // Attempt takes q's leases, all or none, and returns nil. For a hold it only keeps a replica, until
-// LetGo. Otherwise it says why not: with ErrUnallocated, a *Conflict, a *Lack of pages on the host, a
+// LetGo. Otherwise it says why not: with ErrUnallocated, a *Conflict, a *Delay, a *Lack, a
 // *room.Shortage, or an error that ends the request. Except after the first of those, q holds nothing.
 func (q *Request) Attempt(ctx context.Context) error {
 	q.lock()
@@ -36,11 +36,14 @@ func (q *Request) Attempt(ctx context.Context) error {
 	if err == nil {
 		pages, err = q.pagesLocked() // the budget can have the pages that leases of a home may touch
 	}
-	if err == nil {
+	for again := err == nil; again; again = errors.Is(err, errRefused) {
 		err = q.placeLocked(ctx) // each group has a replica, or a plan for a new one
-	}
-	if err == nil && q.listPlanned() {
-		return ErrUnallocated
+		if err == nil && q.listPlanned() {
+			return ErrUnallocated
+		}
+		if err == nil {
+			err = q.readyTablesLocked() // and each row has a slot waiting
+		}
 	}
 	if err == nil && pages != nil {
 		err = pages // last, since they stay charged whatever becomes of q
@@ -136,8 +139,11 @@ func (q *Request) placeLocked(ctx context.Context) error {
 		if err := CheckDeadline(ctx, i); err != nil {
 			return err
 		}
-		if g.replica == nil {
-			q.planReplicaLocked(g)
+		if g.replica != nil {
+			continue
+		}
+		if lack := q.planReplicaLocked(g); lack != nil {
+			return lack
 		}
 	}
 	return nil
@@ -165,8 +171,8 @@ func (q *Request) reuseLocked(g *group) error {
 }
 
 // planReplicaLocked gives g, which no replica suited when the attempt began, one that has grown or
-// is new.
-func (q *Request) planReplicaLocked(g *group) {
+// is new. It may return the room for a growth instead.
+func (q *Request) planReplicaLocked(g *group) (lack *Lack) {
 	p := g.first()
 	var r *Replica
 	if len(q.groups) > 1 {
@@ -174,26 +180,34 @@ func (q *Request) planReplicaLocked(g *group) {
 	}
 	if g.passes {
 		g.growth = nil // it takes no more than it needs
-	} else if r == nil {
-		r = g.growLocked()
+	} else if r == nil && g.seats == nil {
+		r, lack = g.growLocked()
 	}
-	if r != nil {
+	switch {
+	case lack != nil:
+		return lack
+	case r != nil:
 		g.refLocked(r)
 		g.markMissed()
-		return
+		return nil
+	case g.seats != nil:
+		r = g.planTableLocked()
+	default:
+		shape := g.shape
+		if g.growth != nil {
+			shape = g.growth.shape
+		}
+		r = p.State.newReplicaLocked(p.mem, shape, g.padIn(shape))
 	}
-	shape := g.shape
-	if g.growth != nil {
-		shape = g.growth.shape
-	}
-	r = p.State.newReplicaLocked(p.mem, shape, g.padIn(shape))
 	g.planned = true
 	if q.Purpose == ForPrefetch {
 		q.margin = p.mem.Room.MarginFor(r)
 	}
-	g.refLocked(r)
-	q.surveyLocked(g)
+	if g.refLocked(r); r.table == nil {
+		q.surveyLocked(g)
+	}
 	p.State.addReplicaLocked(r)
+	return nil
 }
 
 func (g *group) markMissed() {
@@ -276,6 +290,11 @@ func (q *Request) feasibleLocked(pages int64) error {
 func (q *Request) grantLocked() error {
 	if err := q.claimLocked(); err != nil {
 		return err
+	}
+	for _, g := range q.groups {
+		if g.replica.rows() != nil {
+			g.seatLocked()
+		}
 	}
 	records := make([]Record, len(q.Parts))
 	for i, p := range q.Parts {

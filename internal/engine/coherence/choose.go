@@ -31,8 +31,12 @@ func (g *group) mandatedLocked() (*Replica, error) {
 	switch {
 	case found == nil:
 		return nil, nil
+	case g.seats != nil && !found.shape.Bounds().Contains(g.shape.Bounds()):
+		return nil, nil
 	case !found.shape.Bounds().Contains(g.shape.Bounds()):
 		return nil, fault.New(fault.ErrAlignment, "%s and what overlaps it in the set are partly outside held bytes %v", p, found.shape)
+	case g.seats != nil && !g.rowsLieIn(found):
+		return nil, nil
 	case !g.alignedIn(found.shape, found.start):
 		return nil, fault.New(fault.ErrAlignment, "%s lie in held bytes %v, and %q aligns to %d B", g.anchor, found.shape, p.mem, p.mem.Info.Align)
 	}
@@ -42,7 +46,7 @@ func (g *group) mandatedLocked() (*Replica, error) {
 // chooseLocked returns the existing replica that serves g best, if any does.
 func (g *group) chooseLocked() (best *Replica) {
 	p := g.first()
-	if known := p.State.findGrantLocked(p); known != nil {
+	if known := p.State.findGrantLocked(p); known != nil && known.replica.rows() == nil {
 		if r := known.replica; r.covered == 0 && g.suitsLocked(r) && (!p.reads() || p.State.validInLocked(p.Shape, r)) {
 			return r
 		}
@@ -52,12 +56,15 @@ func (g *group) chooseLocked() (best *Replica) {
 			best = r
 		}
 	}
+	if g.seats != nil && (best == nil || !p.State.validInLocked(g.shape, best)) {
+		return cmp.Or(g.chooseTableLocked(), best)
+	}
 	return best
 }
 
 func (g *group) suitsLocked(r *Replica) bool {
 	p := g.first()
-	if r.phase > live || r.promised && p.q.Purpose == ForHold || !g.liesIn(r.shape) || !g.alignedIn(r.shape, r.start) {
+	if r.phase > live || r.promised && p.q.Purpose == ForHold || !g.liesIn(r.shape) || !g.alignedIn(r.shape, r.start) || g.seats != nil && !g.rowsLieIn(r) {
 		return false
 	}
 	if p.q.Exact && (r.size() != g.size() || r.phase == live && !r.exact && (p.q.Purpose != ForHold || !r.lasting)) {
@@ -77,7 +84,7 @@ func (g *group) liesIn(s region.Shape) bool {
 	switch {
 	case !s.Covers(g.shape):
 		return false
-	case g.shape.IsContiguous() || s.Size() == g.shape.Size():
+	case g.seats != nil || g.shape.IsContiguous() || s.Size() == g.shape.Size():
 		return true
 	case !g.anyPitch && s.Rank(bounds.Hi)-s.Rank(bounds.Lo) != g.shape.Size():
 		return false

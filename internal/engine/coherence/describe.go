@@ -25,7 +25,7 @@ func (a Access) DescribeHit(m *Memory) (d Description, ok bool) {
 	if g == nil || !g.gate.OpenFor(a.flags.mode()) || m.Room.HasHolds() {
 		return d, false
 	}
-	d = m.describe(a.src.buf, g.shape, a.flags)
+	d = m.describe(a.src, g.shape, a.flags)
 	d.Resident = g.shape.Size()
 	return d, true
 }
@@ -33,7 +33,7 @@ func (a Access) DescribeHit(m *Memory) (d Description, ok bool) {
 // Describe describes t.
 func (t *Target) Describe() Description {
 	st := t.State
-	d := t.mem.describe(st.buf, t.Shape, t.flags)
+	d := t.mem.describe(t.src, t.Shape, t.flags)
 	if t.Shape.Empty() {
 		return d
 	}
@@ -47,11 +47,11 @@ func (t *Target) Describe() Description {
 }
 
 // describe fills in what does not depend on the buffer's state.
-func (m *Memory) describe(b *Buffer, s region.Shape, f Flags) Description {
-	d := Description{Buffer: b.ID, Bytes: s, Reads: f&Reads != 0, Writes: f&Writes != 0}
+func (m *Memory) describe(h *Handle, s region.Shape, f Flags) Description {
+	d := Description{Buffer: h.buf.ID, Bytes: s, Reads: f&Reads != 0, Writes: f&Writes != 0}
 	switch {
 	case m.IsHost():
-	case f&packed != 0 && s.Nested():
+	case f&packed != 0 && s.Nested() || h.list() != nil:
 		d.Need = m.Room.Aligned(s.Size())
 	default:
 		d.Need = m.Room.Aligned(s.Bounds().Len())
@@ -88,6 +88,11 @@ func (st *State) validOnLocked(s region.Shape, m *Memory) int64 {
 	all := m == st.home.memory && st.allValidInLocked(&st.home)
 	for r := range st.onLocked(m).replicas.Overlapping(byteAt(s.Bounds().Lo)) {
 		all = all || r.shape.Covers(s) && st.validInLocked(s, r)
+	}
+	for _, r := range st.tables {
+		if width, rows := box.RowsOf(s); !all && r.memory == m && r.table.width == width && st.allValidInLocked(r) {
+			all = r.table.Missing(rows) == 0
+		}
 	}
 	if all {
 		return s.Size()

@@ -47,7 +47,7 @@ func (r *Replica) Busy() *Obstacle {
 		return st.untilLocked(r, ALease)
 	case r.pending != nil:
 		return st.behindLocked(r.pending.records)
-	case r.moves > 0 || r.phase != live:
+	case r.moves > 0 || !r.rests():
 		return st.untilLocked(r, "a copy")
 	case st.copiesPaused:
 		return st.untilLocked(st, "the pinning")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/residency/residency/evict"
 	"github.com/residency/residency/internal/engine/event"
 	"github.com/residency/residency/internal/engine/ledger"
 	"github.com/residency/residency/internal/engine/room"
@@ -103,12 +104,12 @@ func (e *Eviction) Step(mayEmpty bool) (o *Obstacle, writeBack *Need) {
 func (e *Eviction) beginLocked() (*Obstacle, error) {
 	r, st := e.Replica, e.Replica.st
 	switch {
-	case e.Reason.waits() && (r.phase == planned || r.phase == evicting || r.promised):
+	case e.Reason.waits() && (r.phase < live || r.phase == evicting || r.promised):
 		return st.untilLocked(r, "an allocation or eviction"), nil
 	case r.phase == gone:
 		e.Stage = Ended
 		return nil, nil
-	case r.phase != live || r.holds != nil && e.Reason < ToUnhold || r.promised && e.Reason != ForHeir:
+	case !r.rests() || r.holds != nil && e.Reason < ToUnhold || r.promised && e.Reason != ForHeir:
 		return nil, ErrInUse
 	case !e.Reason.waits() && r.leasedLocked():
 		return nil, ErrInUse
@@ -238,14 +239,17 @@ func (r *Replica) SetUnsaved(err error) {
 
 // setUnsavedLocked does nothing if r is no longer a victim that needs a write-back.
 func (r *Replica) setUnsavedLocked(err error) {
-	if r.phase == live && r.holds == nil && r.st.valid.Any(r.shape, r.wouldLose) {
+	if r.rests() && r.holds == nil && r.st.valid.Any(r.shape, r.wouldLose) {
 		r.memory.Room.SetUnsaved(r, err)
 	}
 }
 
-// reviveLocked makes a replica that was being evicted live again.
+// reviveLocked follows a move of r, or an eviction that has left it.
 func (r *Replica) reviveLocked() {
-	r.setPhaseLocked(live)
+	if r.setPhaseLocked(live); r.tear != nil {
+		r.phase = torn
+		r.memory.Room.Hint(r, evict.Never)
+	}
 	r.reportWorthLocked()
 }
 

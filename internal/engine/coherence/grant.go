@@ -15,7 +15,7 @@ import (
 //	shut      it takes no hits, and a release takes the lock and wakes the waiters; it starts so
 //	readable  its bytes are valid in its replica, and no write of them is pending (openLocked)
 //	writable  they are also valid nowhere else, and have no move or pending read (openLocked)
-//	unlisted  it is shut for good, but its leases still count (unlistLocked)
+//	unlisted  it is shut for good, and lasts as long as its leases (unlistLocked)
 //	removed   it had no lease, and is forgotten (removeGrantLocked)
 //
 // Whatever could make an open grant wrong shuts it first, through excludeLocked or shutLocked.
@@ -27,8 +27,9 @@ type Grant struct {
 	view    *view
 	replica *Replica // nil for the grants of empty leases
 	shape   region.Shape
-	offset  int64    // of the lowest byte, in the replica's Mem
+	offset  int64    // of the lowest byte or of slot zero, in the replica's Mem
 	packing *packing // nil unless it is of a view in a packed replica
+	seating *seating // nil unless it is of rows
 	serial  uint64
 
 	// links are the overlapping grants of the same replica that may be open along
@@ -91,11 +92,19 @@ func (g *Grant) leasesEnd(mode gate.Mode) any {
 func (st *State) leaseEndedLocked(g *Grant) {
 	st.selfCheckLocked()
 	st.wakeUnblockedLocked(g)
+	st.forgetIfUnusedLocked(g)
 	g.replica.changedLocked(nil)
 	if g.replica == &st.home && st.awaited > 0 { // the lease may have kept them from being written back
 		for _, r := range st.replicasOnLocked(nil, g.shape) {
 			r.changedLocked(nil)
 		}
+	}
+}
+
+// forgetIfUnusedLocked removes g if it can have no lease any more.
+func (st *State) forgetIfUnusedLocked(g *Grant) {
+	if !g.listed && g.serial != 0 && g.slot >= 0 && !g.leased() { // the grant of a promise has no serial
+		st.removeGrantLocked(g)
 	}
 }
 
@@ -114,24 +123,29 @@ func (st *State) grantForLocked(p *Part) *Grant {
 	g := st.findGrantLocked(p)
 	if g != nil && g.replica != r {
 		st.unlistLocked(g)
+		st.forgetIfUnusedLocked(g)
 		g = nil
 	}
 	if g == nil {
-		g = &Grant{
-			grantKey: p.grantKey, view: p.src.view, replica: r, shape: p.Shape,
-			offset: r.offsetOfLocked(p.Shape.Bounds().Lo), serial: st.nextSerialLocked(), listed: true, slot: int32(len(r.grants)),
-		}
+		g = &Grant{grantKey: p.grantKey, view: p.src.view, replica: r, shape: p.Shape, serial: st.nextSerialLocked()}
 		g.shut()
-		g.setPacking()
-		r.grants = append(r.grants, g)
-		st.grants.Add(g)
-		st.listLocked(g)
+		if p.src.list() != nil {
+			g.seatLocked(p)
+		} else {
+			g.offset = r.offsetOfLocked(p.Shape.Bounds().Lo)
+			g.setPacking()
+		}
+		g.listed = p.keepsGrantLocked(g)
+		g.slot, r.grants = int32(len(r.grants)), append(r.grants, g)
+		if st.grants.Add(g); g.listed {
+			st.listLocked(g)
+		}
 	}
 	if p.writes() && !g.writer {
 		g.writer = true
 		st.writers.Add(g)
 	}
-	if p.src.last.Load() != g {
+	if g.listed && p.src.last.Load() != g {
 		p.src.last.Store(g)
 	}
 	return g
@@ -165,6 +179,9 @@ func (st *State) unlistLocked(g *Grant) {
 			st.table.Store(t.without(g))
 		}
 		st.buf.handle.last.CompareAndSwap(g, nil)
+		if g.seating != nil {
+			st.keptRows = slices.DeleteFunc(st.keptRows, func(o *Grant) bool { return o == g })
+		}
 	}
 }
 
@@ -183,6 +200,7 @@ func (st *State) removeGrantLocked(g *Grant) {
 		}
 	}
 	g.setLinksLocked(nil)
+	g.useSeatsLocked(-1)
 	all := g.replica.grants
 	last := len(all) - 1
 	all[g.slot], all[last].slot = all[last], g.slot

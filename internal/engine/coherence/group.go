@@ -17,6 +17,9 @@ type group struct {
 	anchor   *Part        // a part that needs alignment, if any does
 	async    bool         // every part is
 	anyPitch bool         // it is packed, and may lie at the pitch of a wider replica
+	seats    *seatSearch  // nil unless it is rows that could lie in a table
+	madeWay  bool         // it has asked for room in which its replica could grow in place
+	appends  bool         // it has extended a replica by its bytes
 
 	// The result of one attempt.
 	replica   *Replica // counted in its refs, until the request is granted
@@ -62,6 +65,12 @@ func (q *Request) formGroups() error {
 			}
 		}
 		rest = rest[n:]
+	}
+	for lo, hi := 0, 0; len(q.Parts) > 1 && lo < len(q.Parts); lo = hi {
+		for hi = lo + 1; hi < len(q.Parts) && q.Parts[hi].State == q.Parts[lo].State; {
+			hi++
+		}
+		joinRows(q.Parts[lo:hi])
 	}
 	q.groups = slices.Grow(q.groups, len(groups))
 	for i := range groups {
@@ -158,7 +167,7 @@ func (q *Request) MergeReads(m *Memory) bool {
 		return cmp.Or(cmp.Compare(a.first().State.buf.ID, b.first().State.buf.ID), cmp.Compare(a.shape.Bounds().Lo, b.shape.Bounds().Lo))
 	}) {
 		st, bounds := g.first().State, g.shape.Bounds()
-		if g.first().mem != m || st.heldOnLocked(m, bounds) != nil {
+		if g.first().mem != m || g.seats != nil || st.heldOnLocked(m, bounds) != nil {
 			continue
 		}
 		open = slices.DeleteFunc(open, func(o *group) bool { return o.first().State != st || o.shape.Bounds().Hi <= bounds.Lo })
@@ -200,7 +209,7 @@ func (g *group) canJoin(o *group) bool {
 func (g *group) lay() error {
 	first := g.first()
 	g.async = !slices.ContainsFunc(g.parts, func(p *Part) bool { return p.flags&Async == 0 })
-	if first.mem == first.State.home.memory {
+	if first.mem == first.State.home.memory || g.layRows() {
 		return nil
 	}
 	var hull region.Range
@@ -208,7 +217,7 @@ func (g *group) lay() error {
 	pack := onDevice && first.Shape.Nested()
 	for _, p := range g.parts {
 		hull = hull.Hull(p.Shape.Bounds())
-		pack = pack && p.flags&packed != 0 && (p == first || p.Shape.Nested() && p.Shape.Equal(first.Shape))
+		pack = pack && p.flags&packed != 0 && p.src.list() == nil && (p == first || p.Shape.Nested() && p.Shape.Equal(first.Shape))
 		if p.flags&Unaligned != 0 || !onDevice {
 			continue
 		}

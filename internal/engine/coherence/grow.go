@@ -19,6 +19,7 @@ type growth struct {
 	shape    region.Shape // of the new replica
 	headroom int64        // after it, or before it if negative
 	least    int64        // the part that is worth evicting cold replicas for
+	final    int64        // the most bytes that it can ever have
 	coldAt   uint64       // a replica is cold if it has not been acquired since
 }
 
@@ -65,13 +66,13 @@ func union(s region.Shape, b box.Box) (region.Shape, bool) {
 	return region.Shape{}, false
 }
 
-// growLocked extends a replica that g has outgrown, and returns it. If it cannot, it returns
-// nil, and notes the headroom that a new one should have.
-func (g *group) growLocked() *Replica {
+// growLocked extends a replica that g has outgrown, and returns it. If it cannot, it may return the
+// room for that. Otherwise it notes the headroom that a new one should have.
+func (g *group) growLocked() (*Replica, *Lack) {
 	g.growth = nil
 	old, grown := g.outgrownLocked()
 	if old == nil {
-		return g.appendLocked()
+		return g.appendLocked(), nil
 	}
 	p := g.first()
 	m, size := p.mem, g.shape.Size()
@@ -83,7 +84,14 @@ func (g *group) growLocked() *Replica {
 		most = room
 	}
 	if (!sliding || grown.Size() <= most) && p.q.extendLocked(old, grown) {
-		return old
+		return old, nil
+	}
+	if !sliding && !g.madeWay && p.q.Purpose == ForLease && m.Room.Pool.GrowsLarge(2*size) && m.Room.Behind(&p.q.Asker, 0) == nil {
+		g.madeWay = true
+		before, total := old.extensionLocked(grown)
+		if after := total - before - old.cost(); before == 0 || after <= 0 {
+			return nil, old.wayLocked(before, max(0, after))
+		}
 	}
 
 	shape := g.shape
@@ -108,8 +116,11 @@ func (g *group) growLocked() *Replica {
 	} else if size > room/lastGrowthShare {
 		headroom = left
 	}
-	g.growth = &growth{old, shape, sign * headroom, least, old.Entry().Born()}
-	return nil
+	g.growth = &growth{old: old, shape: shape, headroom: sign * headroom, least: least, coldAt: old.Entry().Born()}
+	if !sliding {
+		g.growth.final = size + left
+	}
+	return nil, nil
 }
 
 // appendLocked extends the replica in whose headroom g is a Write, and returns it, or nil. In a replica of
@@ -123,7 +134,7 @@ func (g *group) appendLocked() *Replica {
 	for r := range p.State.onLocked(p.mem).replicas.Overlapping(byteAt(own.Lo - 1)) {
 		s, ok := union(r.shape, own)
 		if ok && r.phase == live && r.holds == nil && r.block().Grows() && s.Size() > r.shape.Size() && g.alignedIn(s, r.start-s.Rank(r.shape.Bounds().Lo)) {
-			if p.q.extendLocked(r, s) {
+			if g.appends = p.q.extendLocked(r, s); g.appends {
 				return r
 			}
 			break
@@ -144,12 +155,18 @@ func (q *Request) extendLocked(r *Replica, s region.Shape) bool {
 	return true
 }
 
+// extensionLocked returns how much earlier r's block would have to start for the shape s, and its size then.
+func (r *Replica) extensionLocked(s region.Shape) (before, size int64) {
+	start := r.start - s.Rank(r.shape.Bounds().Lo)
+	before = r.memory.Room.Aligned(max(0, r.block().Offset()-start))
+	return before, start - (r.block().Offset() - before) + s.Size()
+}
+
 // extendLocked gives r the shape s, which continues its own, if its block can grow in place.
 func (r *Replica) extendLocked(s region.Shape) bool {
 	m, old := r.memory, r.shape.Bounds()
 	start := r.start - s.Rank(old.Lo)
-	before := m.Room.Aligned(max(0, r.block().Offset()-start))
-	size := start - (r.block().Offset() - before) + s.Size()
+	before, size := r.extensionLocked(s)
 	if size > m.Info.MaxAlloc || r.promised || r.lasting && r.refs > 0 { // a hold may be about to fix its shape
 		return false
 	}

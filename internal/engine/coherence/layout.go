@@ -1,6 +1,7 @@
 package coherence
 
 import (
+	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/region"
 )
 
@@ -47,10 +48,18 @@ func (g *Grant) offsetOf(off int64) int64 {
 }
 
 // size returns the bytes from g's lowest to its highest.
-func (g *Grant) size() int64 { return g.offsetOf(g.shape.Bounds().Hi) - g.offset }
+func (g *Grant) size() int64 {
+	if s := g.seating; s != nil {
+		return int64(s.count) * s.width
+	}
+	return g.offsetOf(g.shape.Bounds().Hi) - g.offset
+}
 
 // used returns g's bytes, counted from its lowest.
 func (g *Grant) used() region.Shape {
+	if s := g.seating; s != nil {
+		return box.ShapeOfRows(s.width, box.Listed(s.slots), false)
+	}
 	if g.packing != nil {
 		return g.packing.used
 	}
@@ -69,9 +78,5 @@ func (g *Grant) stride(dim int) int64 {
 
 // Runs yields where each run of g's bytes is in its replica's Mem, lowest first.
 func (g *Grant) Runs(yield func(region.Range) bool) {
-	for run := range g.shape.Runs() {
-		if at := g.offsetOf(run.Lo); !yield(region.Range{Lo: at, Hi: at + run.Len()}) {
-			return
-		}
-	}
+	g.used().Shift(g.offset).Runs()(yield)
 }

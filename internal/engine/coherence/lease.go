@@ -66,6 +66,8 @@ func (l *Lease) Offset() int64 {
 		return 0
 	case l.g.mem.IsDevice():
 		return l.g.offset
+	case l.g.seating != nil:
+		return l.g.seating.first * l.g.seating.width
 	}
 	return l.g.shape.Bounds().Lo
 }
@@ -80,7 +82,7 @@ func (l *Lease) Size() int64 {
 
 // Origin returns how far past Offset a view's origin is.
 func (l *Lease) Origin() int64 {
-	if !l.HasBytes() || l.g.view == nil {
+	if !l.HasBytes() || l.g.view == nil || l.g.seating != nil {
 		return 0
 	}
 	return l.g.offsetOf(int64(l.g.view.origin)*l.g.replica.st.buf.Elem) - l.g.offset
@@ -95,6 +97,8 @@ func (l *Lease) Strides() []int64 {
 		return make([]int64, l.g.slot)
 	case l.g.view == nil:
 		return []int64{l.g.replica.st.buf.Elem}
+	case l.g.seating != nil:
+		return []int64{l.g.seating.width}
 	}
 	strides := make([]int64, len(l.g.view.dims))
 	for i := range strides {
@@ -111,7 +115,7 @@ func (l *Lease) Arg() device.Arg {
 	g := l.g
 	skew := g.offset & (g.mem.Info.Align - 1)
 	arg := device.Arg{Mem: l.Mem(), Offset: g.offset - skew, Size: skew + l.Size(), ReadOnly: l.mode == gate.Read}
-	if used := g.used(); skew != 0 || !used.IsContiguous() {
+	if used := g.used(); skew != 0 || used.Size() < g.size() {
 		arg.Used = used.Shift(skew)
 	}
 	return arg

@@ -30,7 +30,7 @@ const (
 // noteIfCoveredLocked lists r for dropping if by, which is on its device, has a place for
 // all its bytes and more.
 func (st *State) noteIfCoveredLocked(r, by *Replica) {
-	if r.covered == 0 && r.holds == nil && r.shape.Size() < by.shape.Size() && by.shape.Covers(r.shape) {
+	if r.covered == 0 && r.holds == nil && by.rows() == nil && r.shape.Size() < by.shape.Size() && by.shape.Covers(r.shape) {
 		r.covered = maxDrops
 		rare := st.rareLocked()
 		rare.covered = append(rare.covered, r)
@@ -100,7 +100,7 @@ func (g *Merge) Begin() []*Replica {
 		if g.whole = st.twiceOverLocked(st.onLocked(r.memory), 0); g.whole {
 			among = st.home.shape
 		}
-		g.replicas = slices.DeleteFunc(st.replicasOnLocked(r.memory, among), func(o *Replica) bool { return o == r })
+		g.replicas = slices.DeleteFunc(st.replicasOnLocked(r.memory, among), func(o *Replica) bool { return o == r || o.table != nil })
 		slices.SortFunc(g.replicas, func(a, b *Replica) int {
 			return cmp.Or(cmp.Compare(a.shape.Size(), b.shape.Size()), cmp.Compare(a.serial, b.serial))
 		})
@@ -205,13 +205,18 @@ func (st *State) keepCoveredLocked(r *Replica) {
 // extraLocked asks for a replica of s in m that no lease asks for. Once there is one, it calls got
 // under the lock, with a ref. It returns nil if there is no hope of the room.
 func (st *State) extraLocked(m *Memory, s region.Shape, got func(*Replica)) *Lack {
+	return st.extraReplicaLocked(m, s.Size(), func() *Replica { return st.newReplicaLocked(m, s, 0) }, got)
+}
+
+// extraReplicaLocked is extraLocked for the replica of size bytes that plan makes.
+func (st *State) extraReplicaLocked(m *Memory, size int64, plan func() *Replica, got func(*Replica)) *Lack {
 	lack := &Lack{Memory: m, Optional: true}
-	lack.Block.Size = s.Size()
+	lack.Block.Size = size
 	if m.Room.Check(&lack.Demand) != nil {
 		return nil
 	}
 	// It is listed only once it has memory, so nobody waits for it.
-	r := st.newReplicaLocked(m, s, 0)
+	r := plan()
 	install := func(block alloc.Block) error {
 		st.mu.Lock()
 		defer st.mu.Unlock()

@@ -143,6 +143,7 @@ func (f *move) publishLocked() {
 				return set.With(c.dst)
 			})
 		}
+		c.pinLocked(-1)
 		c.dst.endMoveLocked()
 		if c.src != nil {
 			c.src.endMoveLocked()
@@ -164,7 +165,7 @@ func (f *move) publishLocked() {
 
 func (r *Replica) endMoveLocked() {
 	r.moves--
-	if r.moves == 0 {
+	if r.moves == 0 || r.rows() != nil { // whose slots each copy frees by itself
 		r.changedLocked(nil)
 	}
 }

@@ -50,7 +50,7 @@ func (b *bill) addLocked(st *State, rows box.Box) {
 	if st.charged.Map == nil {
 		st.rareLocked().charged = newRangeSet()
 	}
-	if rows.Pitch-rows.Width < 2*page { // then rows share pages, or nearly
+	if rows.List() == nil && rows.Pitch-rows.Width < 2*page { // then rows share pages, or nearly
 		rows = box.Row(rows.Bounds())
 	}
 	for run := range rows.Runs {
@@ -133,8 +133,7 @@ func (st *State) prepareCopiesLocked(ops []copyOp) (*Lack, error) {
 	var b bill
 	for i := 0; st.buf.Owned && !st.buf.OnDisk && i < len(ops); i++ {
 		if c := &ops[i]; c.dst == &st.home || c.relayed() {
-			s, _ := region.Strided(c.box.Lo, c.box.Width, region.Dim{Count: c.box.Rows, Stride: c.box.Pitch}) // every box is a shape
-			if err := st.touchLocked(s, &b); err != nil {
+			if err := st.touchLocked(c.box.Shape(), &b); err != nil {
 				return nil, err
 			}
 		}

@@ -100,6 +100,7 @@ func (st *State) addPendingLocked(u *Record) {
 	}
 	p.all.add(u)
 	r.pending.add(u)
+	g.useSeatsLocked(1)
 	k, index := p.readers[g], &p.reads
 	if u.writes() {
 		k, index = nil, &p.writes
@@ -160,5 +161,6 @@ func (st *State) removePendingLocked(u *Record, o Outcome) {
 		r.memory.Room.SetStalled(false)
 	}
 	st.applyLocked(u, o)
+	u.g.useSeatsLocked(-1)
 	r.reportWorthLocked()
 }

@@ -57,7 +57,26 @@ func (st *State) planCopiesLocked(ops []copyOp, n *Need) (_ []copyOp, spreads bo
 	if lost {
 		return ops[:first], false, st.lossInLocked(n.shape, false)
 	}
+	if len(st.tables) > 0 && n.shape.IsContiguous() {
+		ops = ops[:first+len(joinAround(ops[first:], n.shape))]
+	}
 	return ops, spreads, nil
+}
+
+// joinAround returns the copies for a range as one, if they bring all of it from one source. Rows that are
+// also in some table would otherwise cut it into a copy for each gap between them.
+func joinAround(ops []copyOp, s region.Shape) []copyOp {
+	left := s.Size()
+	for i := range ops {
+		if left -= ops[i].box.Size(); ops[i].src != ops[0].src {
+			return ops
+		}
+	}
+	if len(ops) < 2 || left > 0 {
+		return ops
+	}
+	ops[0].box = box.Row(s.Bounds())
+	return ops[:1]
 }
 
 // How far a source is from a destination.
@@ -110,39 +129,93 @@ func nearest(c validSet, dst *Memory) (best *Replica) {
 // appendRectsLocked appends c, cut where its rows are not evenly spaced in one of its
 // replicas, or where it exceeds limit bytes.
 func appendRectsLocked(ops []copyOp, c copyOp, limit int64) []copyOp {
-	if size := c.box.Size(); size > limit || !c.src.evenLocked(c.box) || !c.dst.evenLocked(c.box) {
-		low, high, at := c, c, limit
+	size := c.box.Size()
+	if size <= limit && c.src.evenLocked(c.box) && c.dst.evenLocked(c.box) {
+		return append(ops, c)
+	}
+	var parts []box.Box
+	for _, t := range [...]*rowTable{c.src.rows(), c.dst.rows()} {
+		if t != nil && c.box.Rows == 1 && !t.even(c.box) {
+			parts = t.cut(c.box)
+		}
+	}
+	if parts == nil {
+		at := limit
 		if size <= limit {
 			at = size / 2
 		}
-		low.box, high.box = c.box.Cut(at)
-		return appendRectsLocked(appendRectsLocked(ops, low, limit), high, limit)
+		low, high := c.box.Cut(at)
+		parts = []box.Box{low, high}
 	}
-	return append(ops, c)
+	for _, c.box = range parts {
+		ops = appendRectsLocked(ops, c, limit)
+	}
+	return ops
 }
 
-// evenLocked reports whether the rows of b are evenly spaced in r, which may be nil.
+// evenLocked reports whether the rows of b are evenly spaced in r, which may be nil, or else if b is
+// listed whether they have numbers there.
 func (r *Replica) evenLocked(b box.Box) bool {
-	return r == nil || b.Rows <= 2 || r.shape.IsContiguous() || box.Affine(r.shape, b.Lo, region.Dim{Count: b.Rows, Stride: b.Pitch})
+	switch {
+	case r == nil || r.storage == nil:
+		return true
+	case r.table != nil && !r.table.even(b):
+		return false
+	case r.tear != nil:
+		return b.Rows == 1 && r.offsetOfLocked(b.Lo+b.Width-1)-r.offsetOfLocked(b.Lo) == b.Width-1
+	case b.Rows == 1 || r.shape.IsContiguous():
+		return true
+	}
+	return b.List() == nil && (b.Rows == 2 || box.Affine(r.shape, b.Lo, region.Dim{Count: b.Rows, Stride: b.Pitch}))
 }
 
-// locateLocked tells the copier where c's ends are.
+// locateLocked tells the copier where c's ends are, and pins the slots that they are in.
 func (c *copyOp) locateLocked() {
 	b := c.box
-	at := func(r *Replica) (offset, pitch int64) {
-		offset = r.offsetOfLocked(b.Lo)
-		if b.Rows > 1 {
-			pitch = r.offsetOfLocked(b.Lo+b.Pitch) - offset
-		}
-		return offset, pitch
-	}
 	c.To, c.Rect = c.dst, transfer.Rect{Width: b.Width, Rows: b.Rows}
-	c.Rect.Dst, c.Rect.DstPitch = at(c.dst)
-	c.Rect.Src, c.Rect.SrcPitch = c.Rect.Dst, c.Rect.DstPitch
 	if c.src != nil {
 		c.From = c.src
-		c.Rect.Src, c.Rect.SrcPitch = at(c.src)
 		pinned := c.dst.st.pinned
 		c.Pinned = len(pinned) > 0 && (pinned[c.src.memory] != nil || pinned[c.dst.memory] != nil)
+	}
+	if b.List() != nil && b.Rows > 1 {
+		c.Rows = &transfer.Rows{Width: b.Width, Dst: c.dst.listLocked(b)}
+		if c.Rows.Src = c.Rows.Dst; c.src != nil {
+			c.Rows.Src = c.src.listLocked(b)
+		}
+	} else {
+		at := func(r *Replica) (offset, pitch int64) {
+			offset = r.offsetOfLocked(b.Lo)
+			if b.Rows > 1 {
+				pitch = r.offsetOfLocked(b.Lo+b.Pitch) - offset
+			}
+			return offset, pitch
+		}
+		c.Rect.Dst, c.Rect.DstPitch = at(c.dst)
+		c.Rect.Src, c.Rect.SrcPitch = at(cmp.Or(c.src, c.dst))
+	}
+	c.pinLocked(1)
+}
+
+// listLocked returns where the rows of b, which is listed, lie in r.
+func (r *Replica) listLocked(b box.Box) transfer.List {
+	if t := r.rows(); t != nil {
+		return transfer.List{Origin: r.start, Rows: t.FindAll(b.List())}
+	}
+	return transfer.List{Origin: r.offsetOfLocked(b.Lo) - b.Lo, Rows: b.List()}
+}
+
+// pinLocked adds n pins to the slots of c's ends that are tables.
+func (c *copyOp) pinLocked(n int32) {
+	for i, r := range [...]*Replica{c.dst, c.src} {
+		switch t := r.rows(); {
+		case t == nil:
+		case c.Rows == nil:
+			t.Pin([]int32{t.Find(int32(c.box.Lo / t.width))}, n)
+		case i == 0:
+			t.Pin(c.Rows.Dst.Rows, n)
+		default:
+			t.Pin(c.Rows.Src.Rows, n)
+		}
 	}
 }

@@ -25,7 +25,7 @@ type Replica struct {
 	count    *ledger.Account
 	*storage // nil for the home
 
-	// Guarded by st.mu. shape can change while the replica is live. Bytes move only in a slide.
+	// Guarded by st.mu. shape can change while the replica is live. Bytes move only in a slide, or while it is moving.
 	shape    region.Shape
 	grants   []*Grant
 	pending  *leaseList
@@ -44,21 +44,25 @@ type Replica struct {
 // A storage is the memory of a replica that is no home.
 type storage struct {
 	serial uint64     // immutable
-	mem    device.Mem // immutable once the replica is live
+	table  *rowTable  // immutable; nil unless it is a table
+	mem    device.Mem // written under st.mu, and only while no lease or copy could read it
 	slot   room.Slot
 
 	// Guarded by st.mu.
 	start int64 // of the first byte, in mem; until there is a block, in that
 	holds *holdCounts
+	tear  *tear // nil unless it has been torn
 }
 
-// A phase is a stage in the life of a replica. It goes down this list, except that a failed
-// eviction, and a slide, lead from evicting back to live.
+// A phase is a stage in the life of a replica. It goes from planned to live, evicting and gone. It comes
+// back from moving, from a slide, and from an eviction that has failed.
 type phase uint8
 
 const (
 	planned  phase = iota // a request is allocating it; others that choose it wait
+	moving                // its bytes are changing places (relocation.go, shrink.go); likewise
 	live                  // it serves leases, and unless it is awaited also hits
+	torn                  // a move has failed half way, so it can only be read and evicted
 	evicting              // it gives no new lease, but its bytes are still valid
 	gone                  // it is freed, or its plan was dropped
 )
@@ -81,6 +85,9 @@ func (r *Replica) installLocked(block alloc.Block) {
 	r.mem, r.start = block.Mem(), block.Offset()+r.start
 	r.exact, r.lasting = block.Exact(), block.Snug()
 	r.memory.Room.Add(r, block)
+	if r.table != nil {
+		r.memory.Room.AddTable(r)
+	}
 	r.setPhaseLocked(live)
 }
 
@@ -130,7 +137,7 @@ func (r *Replica) HostBytes() []byte {
 func (r *Replica) block() alloc.Block { return r.slot.Block() }
 
 // size returns the bytes of its block that r needs.
-func (r *Replica) size() int64 { return r.start - r.block().Offset() + r.shape.Size() }
+func (r *Replica) size() int64 { return r.start - r.block().Offset() + r.extent() }
 
 // cost returns what r is charged to the budget.
 func (r *Replica) cost() int64 {
@@ -145,7 +152,10 @@ func (r *Replica) offsetOfLocked(off int64) int64 {
 	if r.storage == nil {
 		return off
 	}
-	return r.start + r.shape.Rank(off)
+	if t := r.table; t != nil {
+		return r.tear.displace(r.start + int64(t.Find(int32(off/t.width)))*t.width + off%t.width)
+	}
+	return r.tear.displace(r.start + r.shape.Rank(off))
 }
 
 // servesHitsLocked reports whether r's grants may be open.
@@ -178,9 +188,12 @@ func (r *Replica) leasedLocked() bool {
 	return r.refs > 0
 }
 
+// rests reports whether r has its bytes, and no call is taking them anywhere.
+func (r *Replica) rests() bool { return r.phase == live || r.phase == torn }
+
 // idleLocked reports whether r is an ordinary replica that nothing uses.
 func (r *Replica) idleLocked() bool {
-	return r.phase == live && r.holds == nil && r.pending == nil && r.moves == 0 && !r.leasedLocked()
+	return r.rests() && r.holds == nil && r.pending == nil && r.moves == 0 && !r.leasedLocked()
 }
 
 // shutLocked shuts r's grants, and reports whether it is leased.

@@ -9,7 +9,7 @@ import (
 
 // This file lists the replicas of one buffer.
 
-// An onDevice is one buffer's replicas in one memory, other than its home.
+// An onDevice is one buffer's replicas in one memory, other than its home and its tables.
 type onDevice struct {
 	memory   *Memory // nil while unused
 	replicas box.Index[*Replica]
@@ -32,6 +32,10 @@ func (st *State) onLocked(m *Memory) *onDevice {
 
 func (st *State) addReplicaLocked(r *Replica) {
 	assertLocked(&st.mu)
+	if r.table != nil {
+		st.rareLocked().tables = append(st.tables, r)
+		return
+	}
 	if st.onLocked(r.memory) == &nowhere {
 		if st.onLocked(nil) == &nowhere {
 			st.devices.next = &onDevice{next: st.devices.next}
@@ -57,6 +61,10 @@ func (st *State) removeReplicaLocked(r *Replica) {
 	st.removeGrantsLocked(r)
 	r.setPhaseLocked(gone)
 	r.setAwaitedLocked(false)
+	if r.table != nil {
+		st.tables = slices.DeleteFunc(st.tables, func(o *Replica) bool { return o == r })
+		return
+	}
 	on := st.onLocked(r.memory)
 	on.replicas.Remove(r)
 	if on.bytes -= r.shape.Size(); on.bytes == 0 {
@@ -72,7 +80,7 @@ func (st *State) replicasOnLocked(m *Memory, s region.Shape) (found []*Replica) 
 			found = slices.AppendSeq(found, on.replicas.Overlapping(s))
 		}
 	}
-	return found
+	return st.tablesOnLocked(found, m)
 }
 
 // heldOnLocked returns a held or adopted replica on m that overlaps r. They are

@@ -10,7 +10,7 @@ import (
 
 	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/engine/gate"
-	"github.com/residency/residency/region"
+	"github.com/residency/residency/internal/engine/slots"
 )
 
 // With the build tag selfcheck, the tracker panics when an invariant is broken.
@@ -48,7 +48,7 @@ func (st *State) checkValidity() error {
 	var covered, lost int64
 	var err error
 	st.valid.Each(st.home.shape, func(b box.Box, c validSet) bool {
-		part, _ := region.Strided(b.Lo, b.Width, region.Dim{Count: b.Rows, Stride: b.Pitch})
+		part := b.Shape()
 		if covered += b.Size(); c.Loss() != nil {
 			lost += b.Size()
 		}
@@ -56,7 +56,7 @@ func (st *State) checkValidity() error {
 			err = fmt.Errorf("bytes %v are not either valid or lost", part)
 		}
 		for r := range c.All {
-			if r.phase != live && r.phase != evicting || !r.shape.Covers(part) {
+			if r.phase == planned || r.phase == gone || !r.shape.Covers(part) || !r.seats(b) {
 				err = fmt.Errorf("bytes %v are valid on %q, but not allocated in replica %v", part, r.memory, r.shape)
 			}
 			sum := sums[r]
@@ -76,6 +76,22 @@ func (st *State) checkValidity() error {
 		}
 	}
 	return err
+}
+
+// seats reports false if r is a table, and a row of b has no slot there.
+func (r *Replica) seats(b box.Box) bool {
+	t := r.rows()
+	for run := range b.Runs {
+		if t == nil {
+			break
+		}
+		for row := run.Lo / t.width; row*t.width < run.Hi; row++ {
+			if t.Find(int32(row)) == slots.None {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // checkGrants checks that no hit could see stale bytes or pass a conflict.

@@ -22,7 +22,7 @@ const maxShifts = 64
 // Slides returns an eviction for each of victims that could slide under a group of q.
 func (q *Request) Slides(victims []room.Replica) (slides []Eviction) {
 	for _, g := range q.groups {
-		if !g.planned || g.growth == nil || !slices.Contains(victims, room.Replica(g.growth.old)) {
+		if !g.planned || g.growth == nil || g.seats != nil || !slices.Contains(victims, room.Replica(g.growth.old)) {
 			continue
 		}
 		r := g.growth.old

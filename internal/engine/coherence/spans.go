@@ -75,6 +75,6 @@ func (st *State) validitySpansLocked(add addSpan) bool {
 
 func (st *State) replicaSpansLocked(add addSpan) bool {
 	return !slices.ContainsFunc(st.replicasOnLocked(nil, st.home.shape), func(r *Replica) bool {
-		return r.phase != planned && !add(r.memory, r.shape.Bounds(), observe.Allocated)
+		return r.phase != planned && r.table == nil && !add(r.memory, r.shape.Bounds(), observe.Allocated)
 	})
 }

@@ -30,7 +30,7 @@ func (b *Buffer) inFile() bool { return b.OnDisk && !b.Owned }
 // spreads reports whether n takes bytes with this set from another device, instead of from the disk.
 func (n *Need) spreads(c validSet) bool {
 	to, st := n.dst.memory, n.dst.st
-	return st.buf.inFile() && to.IsDevice() && n.saves == noSaving && n.refusals < maxRefusals && c.Loss() == nil &&
+	return st.buf.inFile() && to.IsDevice() && n.saves == noSaving && !n.ofRows() && n.refusals < maxRefusals && c.Loss() == nil &&
 		nearest(c, to) == &st.home && c.Any(func(r *Replica) bool { return r.memory.IsDevice() && r.memory.lasts() })
 }
 
@@ -62,8 +62,7 @@ func (n *Need) nextPieceLocked() (piece region.Shape) {
 	for first.Size() > most {
 		first, _ = first.Cut(most)
 	}
-	piece, _ = region.Strided(first.Lo, first.Width, region.Dim{Count: first.Rows, Stride: first.Pitch}) // every box is a shape
-	return piece
+	return first.Shape()
 }
 
 // A spreadLimit counts the bytes of the pieces that are under way in one tracker.

@@ -17,7 +17,11 @@ func (r *Replica) Entry() *ranking.Entry { return r.slot.Entry() }
 
 // About implements room.Replica.
 func (r *Replica) About() evict.Entry {
-	return evict.Entry{Key: evict.Key(r.st.keyOf(r.shape)), Priority: r.st.priority, Label: r.st.buf.Label}
+	key := r.st.keyOf(r.shape)
+	if r.table != nil {
+		key = mix(key, uint64(r.table.width))
+	}
+	return evict.Entry{Key: evict.Key(key), Priority: r.st.priority, Label: r.st.buf.Label}
 }
 
 // keyOf returns a hash that is the same whenever s of this buffer comes back.
@@ -49,7 +53,7 @@ func (r *Replica) Await() room.Standing {
 func (r *Replica) standingLocked() room.Standing {
 	s := room.Standing{
 		Block: r.block(), Kept: r.phase == gone || r.holds != nil || r.cost() == 0,
-		Referred: r.refs > 0, Leased: r.leasedLocked() || r.hostWriterLocked(), Evicting: r.phase == evicting,
+		Referred: r.refs > 0, Leased: r.leasedLocked() || r.hostWriterLocked(), Evicting: r.phase == evicting || r.phase == moving,
 		Busy: r.pending != nil || r.moves > 0, Sole: r.totals.Sole > 0, Dirty: r.dirtyLocked(), Doubtful: r.inDoubtLocked(),
 	}
 	// The host hears no hints from tasks, so its policy cannot tell a retained temporary from a spent one.

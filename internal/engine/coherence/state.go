@@ -54,6 +54,8 @@ type rare struct {
 	doomed     box.Index[*retention] // bytes that a queued task will replace or give up
 	promises   []*Promise            // one for each replica that is promised
 	priority   int
+	tables     []*Replica // in every memory
+	keptRows   []*Grant   // the listed grants of rows, oldest first
 
 	merging
 

@@ -28,11 +28,19 @@ const (
 // anyTime lets a stop evict an idle replica however lately it was used.
 const anyTime uint64 = math.MaxUint64
 
+// ofRows reports whether n is for scattered rows. They make no stop, which would take the room of all between them.
+func (n *Need) ofRows() bool {
+	_, rows := box.RowsOf(n.shape)
+	return rows != nil || n.from.rows() != nil
+}
+
 // planStopLocked gives n a leg that makes its stop, if one is worth it. It may return the room that
 // the leg would like.
 func (n *Need) planStopLocked(why stop) *Lack {
 	st, to := n.dst.st, n.dst.memory
-	n.releaseLocked()
+	if n.releaseLocked(); n.ofRows() && why != toRelay {
+		return nil
+	}
 	leg := &Need{shape: n.shape, mode: Reads, skipLost: true, turn: n.turn, stop: why}
 	before := anyTime
 	switch why {
@@ -73,6 +81,9 @@ func (n *Need) stopAtLocked(leg *Need, before uint64) *Lack {
 	if leg.stop == toRelay {
 		st.home.refs++
 		arrive(&st.home)
+	}
+	if n.ofRows() {
+		return nil
 	}
 	shape := leg.shape
 	if !shape.Nested() {

@@ -52,7 +52,9 @@ func (st *State) changeBoxLocked(b box.Box, f func(validSet) validSet) {
 	assertLocked(&st.mu)
 	live := st.liveLocked()
 	for _, r := range st.valid.Update(b, f, make([]*Replica, 0, 8)) {
-		r.reportWorthLocked()
+		if r.reportWorthLocked(); r.rows() != nil {
+			r.freeEmptySlotsLocked(b)
+		}
 	}
 	if grown := st.liveLocked() - live; grown != 0 {
 		st.buf.Domain.Live.Add(grown)
@@ -79,9 +81,15 @@ func (st *State) withdrawLocked(r *Replica, why *validity.Loss) (gone *fault.Los
 	return gone
 }
 
-func (st *State) allValidInLocked(r *Replica) bool { return r.totals.Valid == r.shape.Size() }
+// allValidInLocked reports whether every byte that has a place in r now is valid there.
+func (st *State) allValidInLocked(r *Replica) bool {
+	if t := r.rows(); t != nil {
+		return r.totals.Valid == int64(t.Seated())*t.width
+	}
+	return r.totals.Valid == r.shape.Size()
+}
 
-// validInLocked reports whether all of s, which r covers, is valid in r.
+// validInLocked reports whether all of s, which has a place in r, is valid in r.
 func (st *State) validInLocked(s region.Shape, r *Replica) bool {
 	return st.allValidInLocked(r) || r.totals.Valid >= s.Size() && st.valid.Has(s, r)
 }

@@ -12,10 +12,11 @@ import (
 // A Dim is tracker.Dim.
 type Dim struct{ Count, Stride int }
 
-// A view is the definition of a tracker.View, and the bytes that it comes to. It is immutable.
+// A view is the definition of a tracker.View or of tracker.Rows, and the bytes that it comes to. It is immutable.
 type view struct {
 	origin int
 	dims   []Dim
+	rows   *rowList // in place of those
 	shape  region.Shape
 	hash   int
 	err    error // returned by its acquires
@@ -120,7 +121,7 @@ func (v *view) inBytes(elem int64) []region.Dim {
 
 // equal reports whether v and w give the same lease. Either may be nil.
 func (v *view) equal(w *view) bool {
-	return v == w || v != nil && w != nil && v.err == nil && w.err == nil &&
+	return v == w || v != nil && w != nil && v.err == nil && w.err == nil && v.rows == nil && w.rows == nil &&
 		v.origin == w.origin && slices.Equal(v.dims, w.dims)
 }
 

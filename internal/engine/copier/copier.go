@@ -61,13 +61,14 @@ type Place interface {
 	Owner() fmt.Stringer // its buffer
 }
 
-// A Copy is one rectangle from one place to another.
+// A Copy is one rectangle, or some listed rows, from one place to another.
 type Copy struct {
 	From, To Place // From is nil for a fill with zeros
 	Rect     transfer.Rect
-	Turn     uint64 // on the link: lower is sooner, and zero if a caller is blocked
-	Pinned   bool   // the host's end is pinned for the device
-	Done     bool   // set once it has succeeded
+	Rows     *transfer.Rows // unless it is nil, Rect gives only the size
+	Turn     uint64         // on the link: lower is sooner, and zero if a caller is blocked
+	Pinned   bool           // the host's end is pinned for the device
+	Done     bool           // set once it has succeeded
 }
 
 // source returns the memory that c reads. That of a fill has no kind.
@@ -95,7 +96,7 @@ func (c *Copy) withinLink() bool {
 
 // oneCall reports whether a and b can be given to a link together.
 func oneCall(a, b *Copy) bool {
-	if byRoute(a, b) != 0 || a.withinLink() != b.withinLink() {
+	if byRoute(a, b) != 0 || a.withinLink() != b.withinLink() || a.Rows != nil || b.Rows != nil {
 		return false
 	}
 	return !a.withinLink() || a.To.Mem() == b.To.Mem() && (a.From == nil || a.From.Mem() == b.From.Mem())
@@ -135,6 +136,8 @@ func Run(ctx context.Context, copies []*Copy) error {
 func arrived(copies []*Copy, halt *transfer.Halt) []*Copy {
 	return slices.DeleteFunc(slices.Clone(copies), func(c *Copy) bool {
 		switch from, to := c.source(), c.To.Endpoint(); {
+		case c.Rows != nil:
+			return true
 		case from.IsDevice():
 			return !halt.Arrived(c.From.Mem(), c.Rect, false)
 		case to.IsDevice():
@@ -160,17 +163,31 @@ func copyOnce(ctx context.Context, copies []*Copy) (ledger.Counter, error) {
 	default:
 		return crossDisk(ctx, copies, to.IsDisk())
 	}
-	rects := make([]transfer.Rect, len(copies))
-	for i, c := range copies {
-		rects[i] = c.Rect
+	var src device.Mem
+	counter := ledger.Filled
+	if first.From != nil {
+		src, counter = first.From.Mem(), ledger.Local
 	}
-	switch from {
-	case &nowhere:
-		return ledger.Filled, to.Link.Zero(first.To.Mem(), rects)
-	case to:
-		return ledger.Local, to.Link.Copy(first.To.Mem(), first.From.Mem(), rects)
+	if first.From != nil && from != to {
+		counter = ledger.Peer
+	} else if first.Rows != nil {
+		return counter, to.Link.CopyRows(first.To.Mem(), src, *first.Rows)
 	}
-	return ledger.Peer, to.Link.Copy(first.To.Mem(), first.From.Mem(), rects)
+	rects := make([]transfer.Rect, 0, len(copies))
+	for _, c := range copies {
+		rects = c.appendRects(rects)
+	}
+	if src == nil {
+		return counter, to.Link.Zero(first.To.Mem(), rects)
+	}
+	return counter, to.Link.Copy(first.To.Mem(), src, rects)
+}
+
+func (c *Copy) appendRects(rects []transfer.Rect) []transfer.Rect {
+	if c.Rows != nil {
+		return append(rects, c.Rows.Rects()...)
+	}
+	return append(rects, c.Rect)
 }
 
 // crossLink copies between a device and the host or the disk.
@@ -202,21 +219,29 @@ func crossLink(ctx context.Context, copies []*Copy, dev *Endpoint, up bool) erro
 	for i := range cached {
 		parts[i].Host.Pinned = parts[i].Host.Pinned || cached[i].Pinned
 	}
-	if up {
-		return dev.Link.Upload(ctx, parts, copies[0].Turn)
+	switch first := copies[0]; {
+	case first.Rows != nil && up:
+		return dev.Link.UploadRows(ctx, parts[0].Mem, parts[0].Host, *first.Rows, first.Turn)
+	case first.Rows != nil:
+		return dev.Link.DownloadRows(ctx, parts[0].Mem, parts[0].Host, *first.Rows, first.Turn)
+	case up:
+		return dev.Link.Upload(ctx, parts, first.Turn)
+	default:
+		return dev.Link.Download(ctx, parts, first.Turn)
 	}
-	return dev.Link.Download(ctx, parts, copies[0].Turn)
 }
 
 // crossDisk copies between the host and the disk, which counts as a device does.
 func crossDisk(ctx context.Context, copies []*Copy, write bool) (ledger.Counter, error) {
-	parts := make([]transfer.FilePart, len(copies))
-	for i, c := range copies {
+	parts := make([]transfer.FilePart, 0, len(copies))
+	for _, c := range copies {
 		onHost := c.To
 		if write {
 			onHost = c.From
 		}
-		parts[i] = transfer.FilePart{File: onHost.File(), Bytes: onHost.HostBytes(), Rect: c.Rect}
+		for _, rect := range c.appendRects(make([]transfer.Rect, 0, 1)) {
+			parts = append(parts, transfer.FilePart{File: onHost.File(), Bytes: onHost.HostBytes(), Rect: rect})
+		}
 	}
 	if write {
 		return ledger.Uploaded, transfer.WriteFile(ctx, parts)

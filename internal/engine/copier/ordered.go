@@ -52,19 +52,24 @@ func Relay(ctx context.Context, down, up []*Copy) error {
 	}
 }
 
-// Shift makes c, which is one row within one place, and may overlap itself. A driver's copy must
-// not, so each piece is no longer than the distance.
-func Shift(c Copy) (err error) {
+// Shift makes c, which is one row within one memory, and may overlap itself. A driver's copy must not,
+// so then each piece is no longer than the distance. It returns the bytes of those that have succeeded.
+func Shift(c Copy) (done int64, err error) {
 	began, by := observe.Now(), c.Rect.Src-c.Rect.Dst
 	distance := max(by, -by)
-	for done := int64(0); done < c.Rect.Width && err == nil; done += distance {
+	if c.To.Mem() != c.From.Mem() {
+		distance = c.Rect.Width
+	}
+	for done < c.Rect.Width && err == nil {
 		piece := transfer.Rect{Dst: c.Rect.Dst + done, Width: min(distance, c.Rect.Width-done), Rows: 1}
 		if by < 0 {
 			piece.Dst = c.Rect.Dst + c.Rect.Width - done - piece.Width
 		}
 		piece.Src = piece.Dst + by
-		err = c.To.Endpoint().Link.Copy(c.To.Mem(), c.To.Mem(), []transfer.Rect{piece})
+		if err = c.To.Endpoint().Link.Copy(c.To.Mem(), c.From.Mem(), []transfer.Rect{piece}); err == nil {
+			done += piece.Width
+		}
 	}
 	report([]*Copy{&c}, ledger.Local, began, err)
-	return err
+	return done, err
 }

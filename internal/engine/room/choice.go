@@ -7,8 +7,13 @@ import (
 	"github.com/residency/residency/internal/alloc"
 )
 
-// A Choice is the victims whose eviction would meet a demand. It lasts until the demand's next Reserve.
+// A Choice is what would meet a demand, or bring it closer: moves, a table that shrinks, or the eviction of
+// victims. It lasts until the demand's next Reserve.
 type Choice struct {
+	Moves []alloc.Move // Room.EndChange has to follow them
+	Table Replica
+	By    int64 // bytes that the table gives up
+
 	Victims []Replica
 	Busy    []Replica // those of them that commands or copies still use
 	Slow    bool      // one is busy, or needs a write-back

@@ -25,6 +25,8 @@ type Replica interface {
 	Standing() Standing
 	// Await stops hits on a replica. If that is in use, its release will call Eased.
 	Await() Standing
+	// Tail is asked only of a table.
+	Tail(now uint64) Tail
 }
 
 // A Slot is the room's part of a replica.
@@ -77,6 +79,7 @@ func (r *Room) Remove(rep Replica, forRoom bool) {
 	r.lock()
 	defer r.mu.Unlock()
 	r.unrankLocked(rep, forRoom)
+	r.removeTableLocked(rep)
 	if r.ranking.Remove(rep.Entry(), forRoom) {
 		rep.Account().Add(ledger.PrefetchesWasted, 1)
 	}

@@ -27,14 +27,20 @@ type Demand struct {
 	// Spare says that the caller could do with less. So a shortage is not final, and staging stays.
 	Spare bool
 
+	// Grows is the replica that needs to be larger, if that is why the demand is made. It is a victim, however
+	// lately it was used, only with MayEvictGrower.
+	Grows          Replica
+	Growth         alloc.Growth
+	MayEvictGrower bool
+
 	// The rest are for the replicas of a request.
 	Set      Set
 	Heir     bool   // one victim's block could serve before its eviction has ended; see Choice.Donor
 	Prefetch bool   // it must not evict what another prefetch has brought
 	Margin   Margin // of a prefetch
 
-	tries  int
-	choice Choice
+	tries, plans int
+	choice       Choice
 }
 
 // A Purpose is what a demand takes.
@@ -47,6 +53,7 @@ const (
 	ForStaging                // Less: likewise until Unreserve, but they do not count as fixed
 	ForBudget                 // Limit: the bytes above a lower budget
 	ForDriver                 // any memory that can go back to a driver which has run out
+	ForGrowth                 // Growth: free room beside a block, which the caller then takes
 	ForOthers                 // Less: bytes for other processes, which counts down as they are given
 )
 
@@ -133,7 +140,7 @@ func (r *Room) Reserve(ctx context.Context, d *Demand) (*Choice, error) {
 		}
 		short := Shortage{Room: r, Asked: d.Block.Size + d.Less, Cause: full.Driver}
 		d.tries++
-		if d.Reach == NoVictim || d.tries > maxTries && !d.Asker.In(r) {
+		if d.Reach == NoVictim || d.tries > maxTries+d.plans && !d.Asker.In(r) {
 			d.tries = 0
 			return nil, short.copy()
 		}
@@ -171,6 +178,10 @@ func (r *Room) take(ctx context.Context, d *Demand) (err error) {
 		if r.Pool.Stats().Allocated >= before {
 			err = &alloc.FullError{Driver: device.ErrOutOfMemory}
 		}
+	case ForGrowth:
+		if !d.Growth.Met() {
+			err = new(alloc.FullError)
+		}
 	case ForOthers:
 		d.Less -= r.share.give(ctx, d.Less)
 		if d.Less > 0 {
@@ -204,6 +215,9 @@ func (r *Room) takeBlock(ctx context.Context, d *Demand) (alloc.Block, error) {
 // findRoom looks for room that d lacks: with other processes, among the replicas, and in staging.
 // It returns victims, or that the demand is worth another try, or else it fills in short.
 func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, short *Shortage, changes uint64) (_ *Choice, again bool, _ error) {
+	if d.For == ForGrowth {
+		return r.findGrowth(d), false, nil
+	}
 	if !r.checkSupply(d, full, short) {
 		return nil, false, nil
 	}
@@ -217,7 +231,9 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 	if shared && r.share.grow(lack, d.Block) {
 		return nil, true, nil
 	}
-	s.run()
+	if c := s.runUnlessRearranged(); c != nil {
+		return c, false, nil
+	}
 	found := s.scan.Done()
 	short.Unsaved, short.unsavedChunks = s.failed.err, s.failed.chunks
 	if d.For == ForOthers { // which are glad of any part

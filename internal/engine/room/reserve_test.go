@@ -166,3 +166,5 @@ func TestBlockThatIsTakenAndGivenBackMakesNoShortageFinal(t *testing.T) {
 		t.Errorf("got %v and %#v in an empty room", c, err)
 	}
 }
+
+func (*fake) Tail(uint64) Tail { return Tail{} }

@@ -3,7 +3,8 @@
 // Everything that takes bytes of the budget calls [Room.Reserve] with a [Demand]. If the bytes
 // are free, Reserve takes them. Otherwise it returns the victims whose eviction would free them, or
 // a [Shortage] that says why there are none. It evicts nothing itself, and knows no buffer: it
-// sees replicas through [Replica]. victims.go has the rule that chooses among them.
+// sees replicas through [Replica]. victims.go has the rule that chooses among them, and keep.go what
+// it tries first.
 //
 // A replica is in one of four states here:
 //
@@ -61,11 +62,12 @@ type Room struct {
 	queue   queue.Room
 	passing passing
 
-	reserved atomic.Int64 // bytes that ForBytes has taken
-	held     atomic.Int64 // bytes in held and adopted replicas
-	holding  atomic.Int32 // the number of those replicas
-	crowded  atomic.Bool  // other programs left less than the budget, when last measured
-	stalled  atomic.Bool  // see SetStalled
+	reserved  atomic.Int64 // bytes that ForBytes has taken
+	held      atomic.Int64 // bytes in held and adopted replicas
+	holding   atomic.Int32 // the number of those replicas
+	crowded   atomic.Bool  // other programs left less than the budget, when last measured
+	stalled   atomic.Bool  // see SetStalled
+	hasTables atomic.Bool
 	// These count the calls of Remove and Free. Between the two, a search sees a block neither as a
 	// victim nor as free.
 	removed, freed atomic.Uint64
@@ -74,6 +76,7 @@ type Room struct {
 	// Guarded by mu.
 	ranking  ranking.List[Replica]
 	unsaved  unsavedList
+	tables   []Replica
 	changing int    // allocations and evictions under way
 	changes  uint64 // rises each time that bytes are taken or freed
 	lent     int    // blocks that users have, outside any replica

@@ -18,6 +18,12 @@ func (r *Room) Capacity() int64 {
 	return all
 }
 
+// Unused returns the bytes that further blocks may add up to now.
+func (r *Room) Unused() int64 {
+	p := r.Pool.Stats()
+	return p.Budget - p.InUse - p.Reserved
+}
+
 // Available returns the largest block that would then fit, beside what other programs have taken. It
 // may call the driver.
 func (r *Room) Available() int64 {

@@ -38,7 +38,7 @@ type Standing struct {
 	Kept     bool // it is held or gone, or has no block
 	Referred bool // a request is about to lease it
 	Leased   bool // or a lease on the host stands in the way of its write-back
-	Evicting bool
+	Evicting bool // or it is moving
 	Pending  bool // it has pending leases
 	Busy     bool // it has those, or copies
 	Sole     bool // it has the only copy of some bytes
@@ -72,9 +72,10 @@ const lookAhead = 16
 // A search looks for the victims of one demand. It evicts nothing, and each eviction checks its
 // findings again.
 type search struct {
-	r    *Room
-	d    *Demand
-	scan alloc.Scan // is offered the replicas that are taken
+	r      *Room
+	d      *Demand
+	scan   alloc.Scan // is offered the replicas that are taken
+	growth int64      // the bytes that a growth in place lacks
 
 	walk     ranking.Search
 	priority int // that it has reached
@@ -264,9 +265,9 @@ func (s *search) look(c candidate) victim {
 func (s *search) costOf(v *victim) (cost, uint64) {
 	d, inUse := s.d, v.Leased || v.Evicting
 	switch {
-	case v.Kept || v.Referred && d.Set != nil && d.Set.Refers(v.Item):
+	case v.Kept || v.Item == d.Grows && !d.MayEvictGrower || v.Referred && d.Set != nil && d.Set.Refers(v.Item):
 		return kept, 0
-	case d.Cold.Before != 0 && (v.Acquired >= d.Cold.Before || v.Expected || inUse || v.Busy):
+	case d.Cold.Before != 0 && (v.Acquired >= d.Cold.Before && (v.Item != d.Grows || !d.MayEvictGrower) || v.Expected || inUse || v.Busy):
 		return spared, 0
 	case d.Reach == IdleVictim && (inUse || v.Busy || v.Copying):
 		return kept, 0

@@ -18,6 +18,7 @@ type pieces[R Replica] struct {
 	byLo        *region.Map[piece[R]]
 	cells       int   // columns of all bands
 	lost, zeros int64 // bytes; the Map keeps count
+	rows        codedRows[R]
 }
 
 type piece[R Replica] struct {
@@ -151,8 +152,8 @@ func (p *pieces[R]) walkWider(v *visitor[R], b block, pitch int64) bool {
 	return true
 }
 
-// each calls visit for each part of b that has one set, until it returns false.
-func (p *pieces[R]) each(b box.Box, visit func(box.Box, Set[R]) bool) bool {
+// eachPiece is each for what the pieces say of b, which is not listed.
+func (p *pieces[R]) eachPiece(b box.Box, visit func(box.Box, Set[R]) bool) bool {
 	if b.Rows == 1 { // most often, a range lies in one plain piece
 		if at, in, _ := p.byLo.Get(b.Lo); in.band == nil && at.Hi >= b.Lo+b.Width {
 			return visit(b, in.set)
@@ -174,7 +175,7 @@ func (p *pieces[R]) each(b box.Box, visit func(box.Box, Set[R]) bool) bool {
 	return p.walk(&v, b)
 }
 
-// put gives s to every byte of b.
+// put gives s to every byte of b, which is not listed, in the pieces.
 func (p *pieces[R]) put(b box.Box, s Set[R]) {
 	if p.cells == 0 && b.Rows == 1 { // there is no band to look out for
 		p.byLo.Set(b.Bounds(), piece[R]{set: s})

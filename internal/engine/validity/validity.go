@@ -28,7 +28,7 @@ func (m *Map[R]) Len() int {
 	if m.pieces == nil {
 		return 1
 	}
-	return m.pieces.byLo.Len() + m.pieces.cells
+	return m.pieces.byLo.Len() + m.pieces.cells + m.pieces.rows.count
 }
 
 // LostBytes returns how many bytes are lost.
@@ -83,11 +83,19 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 		m.whole = f(old)
 		return account(b, old, m.whole, changed)
 	}
-	type edit struct {
-		at box.Box
-		to Set[R]
+	if p := m.pieces; p != nil && b.List() != nil && !p.rows.takes(b) {
+		for run := range b.Runs {
+			changed = m.Update(box.Row(run), f, changed)
+		}
+		return changed
 	}
-	edits, lost, zeros := make([]edit, 0, 4), m.LostBytes(), m.ZeroBytes()
+	// Editing only the bytes between coded rows would leave a piece under each.
+	edits, hides := make([]edit[R], 0, 4), m.pieces != nil && b.List() == nil && m.pieces.rows.hides(b.Bounds())
+	if hides {
+		m.pieces.uncodeEdges(b)
+		edits = append(edits, m.pieces.editsOf(b, f)...)
+	}
+	lost, zeros := m.LostBytes(), m.ZeroBytes()
 	var from, to Set[R] // the last answer, as neighbours are often alike
 	m.each(b, func(at box.Box, old Set[R]) bool {
 		known := len(changed)
@@ -96,7 +104,9 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 			from, to = old, f(old)
 		}
 		if to != old {
-			edits = append(edits, edit{at, to})
+			if !hides || at.List() != nil {
+				edits = append(edits, edit[R]{at, to})
+			}
 			lost += to.lostOf(at.Size()) - old.lostOf(at.Size())
 			zeros += to.zerosOf(at.Size()) - old.zerosOf(at.Size())
 			changed = account(at, old, to, changed)
@@ -107,17 +117,44 @@ func (m *Map[R]) Update(b box.Box, f func(Set[R]) Set[R], changed []R) []R {
 		return true
 	})
 	for _, e := range edits {
-		if e.at.Size() == m.size {
-			m.whole, m.pieces = e.to, nil
-			continue
-		}
-		if m.pieces == nil {
-			m.whole, m.pieces = Set[R]{}, newPieces(m.size, m.whole)
-		}
-		m.pieces.put(e.at, e.to)
+		m.put(e)
+	}
+	if m.pieces != nil {
 		m.pieces.lost, m.pieces.zeros = lost, zeros
 	}
 	return changed
+}
+
+// An edit gives a box another set.
+type edit[R Replica] struct {
+	at box.Box
+	to Set[R]
+}
+
+// editsOf returns the edits that f makes to what the pieces say of b.
+func (p *pieces[R]) editsOf(b box.Box, f func(Set[R]) Set[R]) (edits []edit[R]) {
+	p.eachPiece(b, func(at box.Box, old Set[R]) bool {
+		if to := f(old); to != old {
+			edits = append(edits, edit[R]{at, to})
+		}
+		return true
+	})
+	return edits
+}
+
+func (m *Map[R]) put(e edit[R]) {
+	if e.at.Size() == m.size && (m.pieces == nil || m.pieces.rows.count == 0) {
+		m.whole, m.pieces = e.to, nil
+		return
+	}
+	if m.pieces == nil {
+		m.whole, m.pieces = Set[R]{}, newPieces(m.size, m.whole)
+	}
+	if e.at.List() != nil {
+		m.pieces.putRows(e.at, e.to)
+	} else {
+		m.pieces.put(e.at, e.to)
+	}
 }
 
 // account follows a change of the set of some bytes. It appends the replicas whose Totals change.
@@ -174,7 +211,7 @@ func (m *Map[R]) EachMissing(s region.Shape, r R, visit func(box.Box, Set[R]) bo
 		missing = true
 		return visit(b, set)
 	}
-	if t.known == nil || !s.IsContiguous() {
+	if _, rows := box.RowsOf(s); t.known == nil || !s.IsContiguous() || rows != nil {
 		m.Each(s, filter)
 	} else {
 		for gap := range t.known.Gaps(s.Bounds()) {

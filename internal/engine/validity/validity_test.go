@@ -2,6 +2,8 @@ package validity
 
 import (
 	"errors"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -40,6 +42,10 @@ func TestSetsAreEqualInAnyOrder(t *testing.T) {
 }
 
 func drawShape(t *rapid.T, size int64) region.Shape {
+	if width := rapid.SampledFrom([]int64{0, 0, 0, 0, 4, 4, 4, 5}).Draw(t, "row"); width > 0 {
+		rows := rapid.SliceOfN(rapid.Int32Range(0, int32(size/width)-1), 1, 30).Draw(t, "rows")
+		return box.ShapeOfRows(width, box.Listed(rows), false)
+	}
 	for {
 		var dims []region.Dim
 		for range rapid.SampledFrom([]int{0, 1, 1, 1, 2}).Draw(t, "dims") {
@@ -135,5 +141,39 @@ func TestMissingBytesAreFoundAmongManyBoxes(t *testing.T) {
 	m.Update(box.Box{Lo: 500, Width: 3, Rows: 1}, func(set) set { return Only(new(replica)) }, nil)
 	if m.Has(all, host) || !m.Has(region.Contiguous(region.Range{Hi: 500}), host) {
 		t.Error("a write went unseen")
+	}
+}
+
+// The rows fill many leaves, and have more sets than there are codes.
+func TestManyRowsMatchASetForEach(t *testing.T) {
+	const count, width = 5000, 8
+	home, rng := new(replica), rand.New(rand.NewPCG(1, 2))
+	m, want := New(count*width, Only(home)), slices.Repeat([]set{Only(home)}, count)
+	for step := range 1500 {
+		to, rows := Only(home), make([]int32, 1+rng.IntN(2000>>rng.IntN(10)))
+		if step%500 < 400 {
+			to, rows = Only(new(replica)), rows[:min(len(rows), 5+2000*(step/500))]
+		}
+		for i := range rows {
+			rows[i] = rng.Int32N(count)
+			want[rows[i]] = to
+		}
+		update(&m, box.ShapeOfRows(width, box.Listed(rows), false), func(set) set { return to })
+		got := make([]set, count)
+		m.Each(region.Contiguous(region.Range{Hi: count * width}), func(b box.Box, s set) bool {
+			for run := range b.Runs {
+				for row := run.Lo / width; row < run.Hi/width; row++ {
+					got[row] = s
+				}
+			}
+			return true
+		})
+		if !slices.Equal(got, want) {
+			t.Fatalf("step %d", step)
+		}
+	}
+	update(&m, region.Contiguous(region.Range{Hi: count * width}), func(set) set { return Only(home) })
+	if m.Len() != 1 || home.totals.Sole != count*width {
+		t.Errorf("%d parts, and totals of %+v", m.Len(), home.totals)
 	}
 }

@@ -10,7 +10,7 @@ import (
 func TestFootprintsNeverContradictTheirShapes(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for i := range 200_000 {
-		a, b, q := testshape.Random(r, 1+i%5), testshape.Random(r, 1+i%5), testshape.Random(r, 5)
+		a, b, q := testshape.Random(r, 1+i%6), testshape.Random(r, 1+i%6), testshape.Random(r, 6)
 		if i%2 == 0 {
 			b = a
 		}

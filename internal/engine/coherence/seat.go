@@ -1,0 +1,264 @@
+package coherence
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/residency/residency/internal/alloc"
+	"github.com/residency/residency/internal/box"
+	"github.com/residency/residency/internal/engine/room"
+)
+
+// This file finds slots for the rows of a group. It takes the first of these that will do:
+//
+//  1. Free slots of the largest table.
+//  2. More slots, for which the table grows in place, or a larger one takes over.
+//  3. The slots of the stalest rows that nothing pins.
+//  4. A new table of just those rows, which gets its room as any replica does.
+
+// A seatSearch is how far a group of rows has come, over the attempts of its request.
+type seatSearch struct {
+	asked     uint8      // how many of the two ways to a larger table it has asked the room for
+	cleanOnly bool       // a write-back has failed
+	refused   []*Replica // tables that cannot seat it
+}
+
+// errRefused makes an attempt choose another table.
+var errRefused = errors.New("tracker: the table cannot seat the rows")
+
+// A Delay is the result of an attempt that needs slots which are about to be free. It has an obstacle to wait for,
+// or else a write-back to meet, which Met has to follow.
+type Delay struct {
+	Memory    *Memory
+	Obstacle  *Obstacle
+	WriteBack *Need
+	search    *seatSearch
+}
+
+func (*Delay) Error() string { return "tracker: the slots for some rows are not free yet" }
+
+// Met takes the result of the write-back.
+func (d *Delay) Met(err error) {
+	d.search.cleanOnly = d.search.cleanOnly || err != nil || d.WriteBack.gaveUp
+}
+
+// joinRows merges the groups of those among parts, which are of one buffer, that would share a table.
+// Otherwise each would count on the same free slots.
+func joinRows(parts []*Part) {
+	var firsts []*Part
+	for _, p := range parts {
+		l := p.src.list()
+		if l == nil || p.mem == p.State.home.memory {
+			continue
+		}
+		if i := slices.IndexFunc(firsts, func(o *Part) bool { return o.mem == p.mem && o.src.list().width == l.width }); i >= 0 {
+			p.group.merge(firsts[i].group)
+		} else {
+			firsts = append(firsts, p)
+		}
+	}
+}
+
+// layRows gives g the shape of all its rows, and reports true, if it has nothing but rows of one width.
+func (g *group) layRows() bool {
+	first := g.first().src.list()
+	if first == nil || slices.ContainsFunc(g.parts, func(p *Part) bool { return p.src.list() == nil || p.src.list().width != first.width }) {
+		return false
+	}
+	if g.shape, g.seats = g.first().Shape, new(seatSearch); len(g.parts) > 1 {
+		var all []int32
+		for _, p := range g.parts {
+			_, rows := box.RowsOf(p.Shape)
+			all = append(all, rows...)
+		}
+		g.shape = box.ShapeOfRows(first.width, box.Listed(all), false)
+	}
+	return true
+}
+
+// rowsLieIn reports whether the rows of g could lie in place in r, which covers them.
+func (g *group) rowsLieIn(r *Replica) bool {
+	return !slices.ContainsFunc(g.parts, func(p *Part) bool {
+		if p.src.list() == nil {
+			return false
+		}
+		_, ok := p.firstRowIn(r)
+		return !ok || !r.shape.IsContiguous()
+	})
+}
+
+// chooseTableLocked returns the largest table that may seat g, or nil.
+func (g *group) chooseTableLocked() (best *Replica) {
+	p := g.first()
+	for _, r := range p.State.tables {
+		switch {
+		case r.memory != p.mem || r.table.width != p.src.list().width || r.phase > live || slices.Contains(g.seats.refused, r):
+		case p.q.Exact && (r.size() != g.size() || r.phase == live && !r.exact):
+		case r.awaited && !p.mem.Room.MayUse(&p.q.Asker, r):
+		case best == nil || r.extent() > best.extent():
+			best = r
+		}
+	}
+	return best
+}
+
+// planTableLocked plans a table for g's rows. It has headroom for only a small part of the room at first, so that a
+// few rows of a large buffer do not take all the budget from the driver.
+func (g *group) planTableLocked() *Replica {
+	const firstShare = 32
+	p := g.first()
+	width, rows := box.RowsOf(g.shape)
+	most := int64(p.State.mostSlots(p.mem, width)) * width
+	if g.growth = nil; !p.q.Exact && !g.passes && most > g.size() {
+		g.growth = &growth{headroom: min(most-g.size(), max(g.size(), p.mem.Room.Capacity()/firstShare)), final: most}
+	}
+	return p.State.newTableLocked(p.mem, width, len(rows))
+}
+
+// readyTablesLocked frees enough slots for each group that lies in a table, or says why not.
+func (q *Request) readyTablesLocked() error {
+	for _, g := range q.groups {
+		if g.replica.rows() == nil {
+			continue
+		}
+		err := g.readyTableLocked()
+		if errors.Is(err, errRefused) {
+			g.seats.refused = append(g.seats.refused, g.replica)
+			g.unrefLocked()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *group) readyTableLocked() error {
+	r, t, q := g.replica, g.replica.table, g.first().q
+	if r.phase != live {
+		return q.conflictLocked(g.first(), r, false)
+	}
+	_, rows := box.RowsOf(g.shape)
+	missing := t.Missing(rows)
+	if missing <= t.Free() {
+		return nil
+	}
+	if err := q.feasibleLocked(0); err != nil {
+		return err
+	}
+	if lack := g.enlargeLocked(t.Seated() + missing); lack != nil {
+		return lack
+	}
+	switch {
+	case missing <= t.Free():
+		return nil
+	case len(rows) > t.Len():
+		return errRefused
+	}
+	q.Evicted = true
+	victims := g.victimsLocked(missing - t.Free())
+	if len(victims) < missing-t.Free() {
+		if o := r.unpinningLocked(); o != nil && !r.inDoubtLocked() && !g.seats.cleanOnly {
+			return &Delay{Memory: r.memory, Obstacle: o}
+		}
+		return errRefused
+	}
+	if n := r.evictRowsLocked(victims); n != nil {
+		return &Delay{Memory: r.memory, WriteBack: n, search: g.seats}
+	}
+	return nil
+}
+
+// victimsLocked returns up to n rows of g's table that g does not need.
+func (g *group) victimsLocked(n int) []int32 {
+	r, t, now := g.replica, g.replica.table, g.replica.memory.Room.Now()
+	r.dropIdleGrantsLocked(now)
+	_, rows := box.RowsOf(g.shape)
+	own := t.FindAll(rows)
+	t.Pin(own, 1)
+	defer t.Pin(own, -1)
+	if !g.seats.cleanOnly {
+		return t.Stalest(n, now)
+	}
+	_, clean := r.rowsWithLocked(t.Stalest(t.Len(), now), r.wouldLose)
+	return clean[:min(n, len(clean))]
+}
+
+// unpinningLocked returns the next thing that will take pins off r's slots by itself, or nil.
+func (r *Replica) unpinningLocked() *Obstacle {
+	switch {
+	case r.pending != nil:
+		return r.st.behindLocked(r.pending.records[:1])
+	case r.moves > 0:
+		return r.st.untilLocked(r, "a copy")
+	}
+	return nil
+}
+
+// enlargeLocked gives g's table more slots, so that it could seat a number of rows, as far as the room beside
+// it is free. If that is too little, it may return a way to make more.
+func (g *group) enlargeLocked(rows int) *Lack {
+	p, r, t := g.first(), g.replica, g.replica.table
+	in, had, most := r.memory.Room, t.Len(), r.st.mostSlots(r.memory, t.width)
+	if p.q.Exact || had >= most || in.Behind(&p.q.Asker, 0) != nil {
+		return nil
+	}
+	// Each step costs a pass over all slots, so it is a part of their number.
+	want, least := min(most, max(rows, had+had/4)), min(most, had+had/16+1)
+	_, slack := r.block().Slack()
+	if n := min(want, int((r.cost()+slack)/t.width)); n >= least {
+		if block, ok := r.block().Extend(0, int64(n)*t.width); ok {
+			r.resizeTableLocked(func(alloc.Block) alloc.Block { return block }, n, nil, nil)
+			return g.enlargeIfShortLocked(rows)
+		}
+	}
+	if t.missed < t.askAt && g.shape.Size() <= r.extent() || g.seats.asked == 2 || p.q.Purpose != ForLease {
+		return nil
+	}
+	cold := room.Cold{Before: t.ColdAt(in.Now()), Priority: r.st.priority}
+	if g.seats.asked++; g.seats.asked == 1 {
+		if free := int((r.cost() + in.Unused()) / t.width); free >= least {
+			want = min(want, free)
+		}
+		lack := r.wayLocked(0, int64(want)*t.width-r.cost())
+		lack.Cold = cold
+		return lack
+	}
+	t.askAt = t.missed + had/4
+	return r.successorLocked(min(most, max(rows, 2*had)), cold)
+}
+
+func (g *group) enlargeIfShortLocked(rows int) *Lack {
+	if rows <= g.replica.table.Len() {
+		return nil
+	}
+	return g.enlargeLocked(rows)
+}
+
+// successorLocked returns the room for a table of n slots, which takes over from r. The rows of r move there as they
+// are used, until r is cold and is evicted.
+func (r *Replica) successorLocked(n int, cold room.Cold) *Lack {
+	// Past half of the room, the two would not fit side by side. Losing r's rows is worth it once they have been replaced so often.
+	const turnovers = 4
+	st, t := r.st, r.table
+	if n < t.Len()+t.Len()/4 {
+		return nil
+	}
+	lack := st.extraReplicaLocked(r.memory, int64(n)*t.width, func() *Replica { return st.newTableLocked(r.memory, t.width, n) }, (*Replica).unrefLocked)
+	if lack != nil {
+		b := &lack.Block
+		b.Final = int64(st.mostSlots(r.memory, t.width)) * t.width
+		b.Headroom, lack.Cold, lack.Spare, lack.Grows = b.Final-b.Size, cold, true, r
+		lack.MayEvictGrower = t.missed >= turnovers*t.Len()
+	}
+	return lack
+}
+
+// seatLocked gives each row of g a slot, once its table is ready.
+func (g *group) seatLocked() {
+	t := g.replica.table
+	_, rows := box.RowsOf(g.shape)
+	before := t.Seated()
+	t.Use(rows, g.replica.memory.Room.Now())
+	t.missed += t.Seated() - before
+}

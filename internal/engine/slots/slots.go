@@ -1,0 +1,198 @@
+// Package slots says which row of a buffer each slot of a table is for, and which rows to give up
+// first. It knows nothing of their bytes, takes no lock, and costs 18 bytes a slot.
+//
+// A slot is free, or it seats one row. A lease or a copy pins it, and then it keeps its row.
+package slots
+
+import (
+	"math/bits"
+	"slices"
+)
+
+// None stands for the slot of a row that is not seated, and for the row of a free slot.
+const None int32 = -1
+
+// A Table is some slots. The zero Table has none.
+type Table struct {
+	slots  []slot
+	index  []int32 // open-addressed by row: one more than its slot, or zero
+	seated int
+	free   int32 // the first of a list through slot.used, if seated is less than all
+
+	victims []victim // the next few, the stalest last
+}
+
+type slot struct {
+	row  int32
+	used uint32 // when its row was last used; in a free slot, the next free one
+	pins uint32 // above useBits; in those, how often the row has been used again
+}
+
+const (
+	useBits = 2
+	onePin  = 1 << useBits
+)
+
+func (s *slot) pinned() bool { return s.pins >= onePin }
+
+// Len returns the number of slots.
+func (t *Table) Len() int { return len(t.slots) }
+
+// Seated returns how many have a row.
+func (t *Table) Seated() int { return t.seated }
+
+// Free returns how many do not.
+func (t *Table) Free() int { return len(t.slots) - t.seated }
+
+// home returns where in t.index the search for a row starts.
+func (t *Table) home(row int32) int {
+	at, _ := bits.Mul64(uint64(row)*0x9e3779b97f4a7c15, uint64(len(t.index)))
+	return int(at)
+}
+
+func (t *Table) after(at int) int {
+	if at++; at == len(t.index) {
+		return 0
+	}
+	return at
+}
+
+// place returns where a row is in t.index, or else where it would go.
+func (t *Table) place(row int32) int {
+	at := t.home(row)
+	for t.index[at] != 0 && t.slots[t.index[at]-1].row != row {
+		at = t.after(at)
+	}
+	return at
+}
+
+// Find returns the slot of a row, or None.
+func (t *Table) Find(row int32) int32 { return t.index[t.place(row)] - 1 }
+
+// FindAll returns the slot of each row.
+func (t *Table) FindAll(rows []int32) []int32 {
+	found := make([]int32, len(rows))
+	for i, row := range rows {
+		found[i] = t.Find(row)
+	}
+	return found
+}
+
+// Missing returns how many of rows are not seated.
+func (t *Table) Missing(rows []int32) (n int) {
+	for _, row := range rows {
+		if t.Find(row) == None {
+			n++
+		}
+	}
+	return n
+}
+
+// Use notes a use of some rows, and seats those that need it. There have to be enough free slots. They
+// are taken in order, so rows that arrive in a new table are one run.
+func (t *Table) Use(rows []int32, now uint64) {
+	for _, row := range rows {
+		at := t.place(row)
+		if t.index[at] == 0 {
+			i := t.free
+			t.free, t.index[at], t.seated = int32(t.slots[i].used), i+1, t.seated+1
+			t.slots[i] = slot{row: row, used: uint32(now)}
+			continue
+		}
+		s := &t.slots[t.index[at]-1]
+		if s.used != uint32(now) && s.pins%onePin < onePin-1 {
+			s.pins++
+		}
+		s.used = uint32(now)
+	}
+}
+
+// Pin adds n pins to each of some slots, or takes them off if n is negative. It skips None.
+func (t *Table) Pin(slots []int32, n int32) {
+	for _, i := range slots {
+		if i != None {
+			t.slots[i].pins += uint32(n * onePin)
+		}
+	}
+}
+
+// Drop frees the slots of some rows, which are seated and not pinned.
+func (t *Table) Drop(rows []int32) {
+	for _, row := range rows {
+		hole := t.place(row)
+		i := t.index[hole] - 1
+		// Later entries move up into the hole, or a search for them would end there.
+		for at := t.after(hole); t.index[at] != 0; at = t.after(at) {
+			home := t.home(t.slots[t.index[at]-1].row)
+			if (hole-home+len(t.index))%len(t.index) < (at-home+len(t.index))%len(t.index) {
+				t.index[hole], hole = t.index[at], at
+			}
+		}
+		t.index[hole], t.slots[i], t.free, t.seated = 0, slot{row: None, used: uint32(t.free)}, i, t.seated-1
+	}
+}
+
+// Unpinned returns those of rows that are seated and not pinned.
+func (t *Table) Unpinned(rows []int32) (found []int32) {
+	for _, row := range rows {
+		if i := t.Find(row); i != None && !t.slots[i].pinned() {
+			found = append(found, row)
+		}
+	}
+	return found
+}
+
+// UnpinnedWithin is Unpinned for the rows from lo up to hi, in any order.
+func (t *Table) UnpinnedWithin(lo, hi int64) (found []int32) {
+	if hi-lo < int64(len(t.slots)) {
+		for row := lo; row < hi && row == int64(int32(row)); row++ {
+			found = append(found, int32(row))
+		}
+		return t.Unpinned(found)
+	}
+	for _, s := range t.slots {
+		if lo <= int64(s.row) && int64(s.row) < hi && !s.pinned() {
+			found = append(found, s.row)
+		}
+	}
+	return found
+}
+
+// PinnedFrom reports whether a slot from n on is pinned.
+func (t *Table) PinnedFrom(n int) bool {
+	return slices.ContainsFunc(t.slots[n:], func(s slot) bool { return s.pinned() })
+}
+
+// Moves returns the slots from n on that have a row, and a free slot below n for each.
+func (t *Table) Moves(n int) (from, to []int32) {
+	for i, low := n, 0; i < len(t.slots); i++ {
+		if t.slots[i].row == None {
+			continue
+		}
+		for t.slots[low].row != None {
+			low++
+		}
+		from, to, low = append(from, int32(i)), append(to, int32(low)), low+1
+	}
+	return from, to
+}
+
+// Resize gives t n slots, which is at least one. To shrink, it takes the result of Moves, since which rows
+// may only have been dropped.
+func (t *Table) Resize(n int, from, to []int32) {
+	for i := range from {
+		t.slots[to[i]] = t.slots[from[i]]
+	}
+	old := t.slots
+	t.slots, t.index, t.victims = make([]slot, n), make([]int32, n+n/2+1), nil
+	for i := copy(t.slots, old); i < n; i++ {
+		t.slots[i].row = None
+	}
+	for i := n - 1; i >= 0; i-- {
+		if s := &t.slots[i]; s.row == None {
+			s.used, t.free = uint32(t.free), int32(i)
+		} else {
+			t.index[t.place(s.row)] = int32(i + 1)
+		}
+	}
+}
