@@ -27,8 +27,9 @@ type access struct {
 	b      *buffer
 	dims   []dim
 	at     []int
-	lo, hi int // the bounds of at
-	isView bool
+	lo, hi int  // the bounds of at
+	isView bool // or it is of rows
+	width  int  // of its rows by index, or zero
 	options
 	text string
 }
@@ -82,6 +83,35 @@ func viewed(m *memory, b *buffer, how mode, v tracker.View, origin int, dims []d
 	return a
 }
 
+// listed is an access to rows by index.
+func listed(m *memory, b *buffer, how mode, width int, indexes []int32) *access {
+	rows := b.Rows(width, indexes)
+	a := &access{
+		mode: how, m: m, b: b, dims: []dim{{len(indexes), width}}, isView: true, width: width,
+		a:    [...]tracker.Access{rows.Read(), rows.ReadWrite(), rows.Write()}[how],
+		text: fmt.Sprintf("m%d:b%d.Rows(%d,%v).%v()", m.index, b.ID(), width, indexes, how),
+	}
+	for _, row := range indexes {
+		a.at = append(a.at, between(int(row)*width, int(row+1)*width)...)
+	}
+	if len(a.at) > 0 {
+		a.lo, a.hi = slices.Min(a.at), slices.Max(a.at)+1
+	}
+	return a
+}
+
+// someRows is up to n rows, which repeat only in a read, or seldom.
+func someRows(c chooser, m *memory, b *buffer, how mode, width, n int) *access {
+	var indexes []int32
+	for range min(n, b.Len()/width) {
+		row := int32(c(b.Len() / width))
+		if !how.writes() || !slices.Contains(indexes, row) || c.oneIn(64) {
+			indexes = append(indexes, row)
+		}
+	}
+	return listed(m, b, how, width, indexes)
+}
+
 // nothing is an empty range or view, anywhere up to the end of b.
 func nothing(c chooser, m *memory, b *buffer, how mode) *access {
 	at := c(b.Len() + 1)
@@ -124,6 +154,8 @@ func chooseAccess(c chooser, m *memory, b *buffer) *access {
 	switch {
 	case c.oneIn(3):
 		return strided(c, m, b, how).with(chooseOptions(c))
+	case c.oneIn(4):
+		return someRows(c, m, b, how, pick(c, 16, 16, 16, 5), c(pick(c, 4, 30))).with(chooseOptions(c))
 	case c.oneIn(16):
 		return nothing(c, m, b, how).with(chooseOptions(c))
 	}
@@ -142,3 +174,5 @@ func (a *access) selfOverlaps() bool {
 func (a *access) clashes(o *access) bool {
 	return a.b == o.b && a.lo < o.hi && o.lo < a.hi && (a.writes() || o.writes()) && meet(a.at, o.at)
 }
+
+func (a *access) sharesTable(o *access) bool { return a.width > 0 && a.width == o.width && a.b == o.b }

@@ -202,14 +202,28 @@ func (w *world) audit(as []*access) (check func()) {
 			}
 		}
 	}
-	before := w.received()
+	before, launches := w.received(), make([]int64, len(w.mems))
+	for _, m := range w.mems[1:] {
+		launches[m.index] = m.sim.Counters().Launches
+	}
 	return func() {
 		for i, n := range w.received() {
-			if n-before[i] > due[i] {
+			if n-before[i] > due[i]+w.numbersOfRows(i, launches[i]) {
 				w.fail("m%d received %d B, but lacked only %d", i, n-before[i], due[i])
 			}
 		}
 	}
+}
+
+// numbersOfRows returns the most bytes that have told the library's own launches, since there were so many,
+// where scattered rows lie on a memory.
+func (w *world) numbersOfRows(memory int, launches int64) (n int64) {
+	for _, b := range w.bufs {
+		if memory > 0 {
+			n = max(n, (w.mems[memory].sim.Counters().Launches-launches)*4*int64(b.Len()/5))
+		}
+	}
+	return n
 }
 
 func (w *world) received() []int64 {

@@ -90,7 +90,7 @@ func (a *actor) use(ctx context.Context, allowed []error) {
 func (a *actor) play(ctx context.Context, allowed []error) {
 	s := scene{c: a.choose, host: a.mems[0].Load(), m: a.memory(1), far: a.memory(1), room: 3 * int64(a.size)}
 	s.bufs = []*buffer{a.buffer(), a.buffer(), a.buffer()}
-	p := pick(a.choose, growing, sliding, tiles, halo, enclosed, scattered)
+	p := pick(a.choose, growing, sliding, tiles, halo, enclosed, scattered, lookups)
 	if a.hurry = s.m.sim != nil && a.choose.oneIn(4); a.hurry {
 		p = backlog
 		time.AfterFunc(3*time.Millisecond, s.m.sim.Stall(sim.Launch).Resume)
@@ -174,7 +174,7 @@ func (a *actor) work(as []*access, ls tracker.Leases) {
 	last := make([]device.Event, len(as))
 	start := func(i int, t touch) {
 		x := as[i]
-		t.offsets = offsets(ls[i], x.dims)
+		t.offsets = offsets(ls[i], x)
 		j := &job{touch: t, a: x, want: x.b.values(x.at)}
 		j.ev, j.err = x.m.start(x.b.Buffer, ls[i], t)
 		a.jobs, last[i] = append(a.jobs, j), j.ev

@@ -10,7 +10,7 @@
 //     device at it, or cancelling each wait. TestLossBetweenOperations loses a
 //     device after each operation.
 //   - TestPatterns and TestPatternsUnderFaults add runs of related accesses: growing
-//     ranges, sliding windows, tiles, halos, large sets and long queues of events.
+//     ranges, sliding windows, tiles, halos, rows by index, large sets and long queues of events.
 //   - TestBrokenPromises fails each write-back in turn, while Async leases are
 //     queued for the block of the replica that it would have saved.
 //

@@ -89,7 +89,7 @@ func (h *history) lease(c chooser, value byte) {
 			return err
 		}
 		defer l.Release()
-		t := touch{offsets: offsets(l, a.dims), data: out.saw[in.lo:in.hi]}
+		t := touch{offsets: offsets(l, a), data: out.saw[in.lo:in.hi]}
 		if in.reads() {
 			ev, err := m.start(h.b.Buffer, l, t)
 			if ev != nil {

@@ -75,7 +75,7 @@ func (w *world) checkHolds(m *memory) {
 }
 
 func (w *world) checkHeldPlace(a *access, l *tracker.Lease) {
-	if r := w.rangeAt(a); r != nil && r.lo <= a.lo && a.hi <= r.hi {
+	if r := w.rangeAt(a); r != nil && r.lo <= a.lo && a.hi <= r.hi && a.width == 0 {
 		if h := r.listed(); l.Mem() != h.Mem || l.Offset() != h.Offset+int64(a.lo-h.Lo) {
 			w.fail("%v lies at %d, outside its hold %+v", a, l.Offset(), h)
 		}

@@ -20,9 +20,15 @@ func checkLayout(a *access, l *tracker.Lease, mayKeepGaps bool) error {
 		}
 		return nil
 	}
-	at := offsets(l, a.dims)
+	at := offsets(l, a)
 	laid := distinct(at)
 	switch packed := a.packed && a.m.index > 0; {
+	case a.width > 0 && (len(at) != len(a.at) || int64(laid[len(laid)-1]) >= l.Size() || len(laid) != len(distinct(a.at))):
+		return fmt.Errorf("slots %v of %v B do not lie apart within its size of %d B", l.Slots(), l.Strides(), l.Size())
+	case a.width > 0 && a.m.index > 0:
+		return checkArg(a, l, laid)
+	case a.width > 0:
+		return nil
 	case laid[0] != 0 || int64(laid[len(laid)-1]) != l.Size()-1:
 		return fmt.Errorf("origin %d and strides %v do not span its size of %d B", l.Origin(), l.Strides(), l.Size())
 	case len(laid) != len(distinct(a.at)):

@@ -71,6 +71,24 @@ func blocks(s scene) (sets [][]*access) {
 	return sets
 }
 
+// lookups goes through rows of the main buffer, many more than fit, beside ranges of others that take
+// room from their table.
+func lookups(s scene) (sets [][]*access) {
+	b, width := s.bufs[0], pick(s.c, 16, 16, 5, 4)
+	most := max(1, int(min(s.room, 1024))/width/pick(s.c, 2, 4, 8))
+	for range 10 + s.c(20) {
+		how := b.allow(pick(s.c, read, readWrite, write))
+		set := []*access{someRows(s.c, s.elsewhere(), b, how, width, 1+s.c(most)).with(chooseOptions(s.c))}
+		if other := pick(s.c, s.bufs...); other != b && s.c.oneIn(3) {
+			set = append(set, plain(s.m, other, other.allow(readWrite), 0, 1+s.c(min(other.Len(), most*width))))
+		}
+		if !set[0].selfOverlaps() {
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
 // A box is h rows of w bytes, in a buffer seen as a matrix. If x+w is past the pitch,
 // each of its rows wraps into the next row of the matrix.
 type box struct{ pitch, x, y, w, h int }

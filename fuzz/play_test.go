@@ -4,7 +4,7 @@ import "slices"
 
 // longOperations play patterns against the model. Repeats are weights.
 var longOperations = []func(*world){
-	playing(growing), playing(sliding), playing(tiles), playing(halo), playing(enclosed),
+	playing(growing), playing(sliding), playing(tiles), playing(halo), playing(enclosed), playing(lookups),
 	playing(scattered), playing(scattered), (*world).longPipeline, (*world).longPipeline,
 }
 

@@ -19,7 +19,7 @@ type job struct {
 }
 
 func (w *world) start(a *access, l *tracker.Lease, t touch) *job {
-	t.offsets = offsets(l, a.dims)
+	t.offsets = offsets(l, a)
 	j := &job{touch: t, a: a, want: a.b.values(a.at)}
 	j.ev, j.err = a.m.start(a.b.Buffer, l, t)
 	w.jobs = append(w.jobs, j)

@@ -48,8 +48,11 @@ func (w *world) fits(m *memory, as []*access) bool {
 	var total, apart, aliased int64
 	for _, a := range as {
 		size := roundUp(a.extent(), info.Align)
+		if a.width > 0 && !slices.ContainsFunc(as, func(o *access) bool { return o.width != a.width && o.b == a.b }) {
+			size = roundUp(int64(len(distinct(a.at))), info.Align)
+		}
 		total, apart = total+size, apart+m.wholeUnits(size)
-		if slices.ContainsFunc(as, func(o *access) bool { return o != a && a.clashes(o) }) {
+		if slices.ContainsFunc(as, func(o *access) bool { return o != a && (a.clashes(o) || a.sharesTable(o)) }) {
 			aliased += size
 		}
 		if max(size, aliased) > info.MaxAlloc {

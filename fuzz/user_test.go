@@ -95,11 +95,14 @@ func (u user) start(b *tracker.Buffer[byte], l *tracker.Lease, t touch) (ev devi
 	return ev, err
 }
 
-// offsets lays dims out as the lease says that they lie in its memory.
-func offsets(l *tracker.Lease, dims []dim) []int {
-	strides := l.Strides()
-	if strides == nil {
-		return nil
+// offsets lays a out as the lease says that it lies in its memory.
+func offsets(l *tracker.Lease, a *access) (at []int) {
+	strides, dims := l.Strides(), a.dims
+	for _, slot := range l.Slots() {
+		at = append(at, expand(int(slot)*int(strides[0]), []dim{{a.width, 1}})...)
+	}
+	if strides == nil || a.width > 0 {
+		return at
 	}
 	laid := make([]dim, len(dims))
 	for i, d := range dims {

@@ -2,6 +2,7 @@ package fuzz
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/residency/residency/device"
@@ -67,9 +68,17 @@ func (w *world) scatter(b *buffer) {
 	}
 }
 
-// rowsOf returns a view whose rows span most of b, and name no byte twice.
+// rowsOf returns a view, or rows by index, that span most of b and name no byte twice.
 func (w *world) rowsOf(b *buffer, how mode) *access {
 	pitch := b.Len() / pick(w.choose, 2, 3, 16)
+	if w.choose.oneIn(3) {
+		indexes := slices.Collect(func(yield func(int32) bool) {
+			for row := b.Len()/pitch - 1; row >= 0 && yield(int32(row)); {
+				row -= 1 + w.choose(3)
+			}
+		})
+		return listed(w.device(), b, how, pitch, indexes)
+	}
 	dims := []dim{{b.Len() / pitch, pitch}, {pick(w.choose, 1, 7, pitch*3/4, pitch), 1}}
 	origin := w.choose(pitch - dims[1].count + 1)
 	if i := w.choose(6); i < len(dims) {
@@ -125,7 +134,7 @@ func (w *world) runOnView(a *access) {
 	ev, err := a.m.Run(w.ctx, tracker.Command{
 		Kernel: a.m.kernel, Global: [3]int{1}, Data: []tracker.Access{a.a},
 		DataArgs: func(ls tracker.Leases) []device.Arg {
-			t.offsets = offsets(ls[0], a.dims)
+			t.offsets = offsets(ls[0], a)
 			bodies.Store(id, func(mem []byte) error { t.apply(mem); return nil })
 			return []device.Arg{device.Value(id), ls[0].Arg()}
 		},
@@ -138,10 +147,16 @@ func (w *world) runOnView(a *access) {
 
 func (w *world) hostStepOnView(a *access) {
 	w.serial++
-	data := stamp(a.at, w.serial)
-	w.wrote(a, w.mems[0], data, w.submit(task.Task{Args: []task.Arg{task.Data(a.a)}, Host: func(c *device.Call) error {
+	data, args := stamp(a.at, w.serial), []task.Arg{task.Data(a.a)}
+	if a.width > 0 {
+		args = append(args, task.Slots(0))
+	}
+	w.wrote(a, w.mems[0], data, w.submit(task.Task{Args: args, Host: func(c *device.Call) error {
 		for k, at := range a.at {
-			c.Args[0][at-a.lo] = data[k]
+			if at -= a.lo; a.width > 0 {
+				at = int(device.Slice[int32](c, 1)[k/a.width])*a.width + k%a.width
+			}
+			c.Args[0][at] = data[k]
 		}
 		return nil
 	}}))

@@ -335,3 +335,11 @@ func TestPrefetchedBytesDoNotKeepASetWaiting(t *testing.T) {
 	w.ok(err)
 	ls.Release()
 }
+
+func TestAGrownRangeTakesOnlyItsOwnSizeOfACrowdedCard(t *testing.T) {
+	w, leave := crowdedWorld(t)
+	defer leave()
+	b := w.register(16 * mib)
+	w.read(w.d[0], b, 0, 9*mib)
+	w.read(w.d[0], b, mib, 10*mib+mib/2)
+}

@@ -101,8 +101,16 @@ func (b Block) Slack() (before, after int64) {
 
 // Extend ends b, and returns a block of size bytes that starts before bytes earlier and
 // keeps its contents. It reports false, and changes nothing, unless the room beside b is
-// free. It calls no driver. before is a multiple of the alignment.
-func (b Block) Extend(before, size int64) (Block, bool) {
+// free. It calls no driver. before is a multiple of the alignment. From then on, the gap on
+// that side is the block's headroom.
+func (b Block) Extend(before, size int64) (Block, bool) { return b.extend(before, size, true) }
+
+// Span is Extend to both the place of b and the one that is a distance away, for a slide.
+func (b Block) Span(by int64) (Block, bool) {
+	return b.extend(max(0, -by), b.Cost()+max(by, -by), false)
+}
+
+func (b Block) extend(before, size int64, grows bool) (Block, bool) {
 	p, s := b.enter()
 	if p == nil {
 		return b, false
@@ -133,6 +141,11 @@ func (b Block) Extend(before, size int64) (Block, bool) {
 	}
 	c := s.chunk
 	grown := &slot{chunk: c, offset: lo, size: hi - lo, state: slotLive, owner: s.owner, grows: s.grows}
+	if grows && s.grows == 0 {
+		if grown.grows, p.growers = 1, p.growers+1; before > 0 {
+			grown.grows = -1
+		}
+	}
 	p.splice(grown, low, high)
 	s.gen++
 	s.prev, s.next, s.owner = nil, nil, nil

@@ -53,6 +53,10 @@ func (p *Pool) itemsOf(c *chunk, movable Movable) (items []item) {
 // It has to come before any offer.
 func (s *Scan) Scattered() bool { return s.scattered }
 
+// OnlyHeadroom reports whether there are enough free bytes for all of the demand but its headroom, which is
+// then not worth an eviction: the block can move again.
+func (s *Scan) OnlyHeadroom() bool { return s.onlyHeadroom }
+
 // Moves returns moves, in order, that bring the demand closer to its room, or nil. The caller must
 // free each To that it does not use.
 func (s *Scan) Moves(movable Movable) []Move {

@@ -119,21 +119,23 @@ func (g Growth) Moves(movable Movable) []Move {
 //
 // That gap also gets half of what is left, and the blocks that grow share the rest by their sizes. So
 // whether they grow together or in turn, about half of the free room is used before they slide again.
+// The others come first while they would get less than n each, since they are likely to ask next.
 func (s stretch) widen(gap int, n int64) (moves []Move) {
 	weights, left := make([]int64, len(s.items)+1), s.hi-s.lo-n
 	weights[0], weights[len(s.items)] = s.growsAtLo, weights[len(s.items)]+s.growsAtHi
-	total := s.growsAtLo + s.growsAtHi
+	total, growers := s.growsAtLo+s.growsAtHi, int64(0)
 	for i, it := range s.items {
 		if left -= it.size; it.grows != 0 {
 			weights[i+int(max(it.grows, 0))] += it.size
-			total += it.size
+			total, growers = total+it.size, growers+1
 		}
 	}
 	if left < 0 {
 		return nil
 	}
+	shared := max(left/2, min(left, n*growers))
 	share := func(i int) int64 {
-		return int64(float64(left/2)*float64(weights[i])/float64(max(total, 1))) &^ (s.align - 1)
+		return int64(float64(shared)*float64(weights[i])/float64(max(total, 1))) &^ (s.align - 1)
 	}
 	by, low, high := make([]int64, len(s.items)), s.lo, s.hi
 	for i, it := range s.items[:gap] {

@@ -36,8 +36,8 @@ type Scan struct {
 	touched []*chunk // the keys of chunks, in the order of their first offers
 	suggest []*chunk // those that are half empty without the offered blocks
 
-	scattered    bool
-	triedStretch bool // Suggest has returned the cheapest stretch
+	scattered, onlyHeadroom bool
+	triedStretch            bool // Suggest has returned the cheapest stretch
 }
 
 type offer struct {
@@ -93,6 +93,7 @@ func (p *Pool) Scan(d Demand) Scan {
 	}
 	p.evicting = (p.evicting || s.bytesShort > 0 && a.least == a.size) && p.unused() < p.limit/strandedShare
 	s.scattered = s.bytesShort <= 0 && s.chunksShort > 0 && !p.evicting && !d.Refused
+	s.onlyHeadroom = a.least > a.size && a.Final > 0 && s.bytesShort <= a.least-a.size && !p.evicting && !d.Refused
 	if stranded := p.occupied - p.inUse; s.chunksShort > 0 && stranded >= max(s.chunksShort, p.limit/strandedShare) {
 		s.suggestEmptiest()
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/engine/coherence"
 	"github.com/residency/residency/internal/engine/fault"
 	"github.com/residency/residency/internal/engine/room"
@@ -135,7 +136,11 @@ func (q *request) overcome(why error) error {
 	if why == coherence.ErrUnallocated { //nolint:errorlint // it is never wrapped
 		why = q.allocate()
 	} else if lack, ok := fault.As[*coherence.Lack](why); ok {
-		why = memoryOf(lack.Memory).reserve(q.ctx, &lack.Demand, q)
+		m := memoryOf(lack.Memory)
+		if lack.Mover != nil {
+			lack.Then = func(b alloc.Block) error { return m.moveInto(q.ctx, lack.Mover, b) }
+		}
+		why = m.reserve(q.ctx, &lack.Demand, q)
 		if why != nil && (lack.Optional && !fault.CutShort(q.ctx, why) || !lack.Optional && lack.Outdated()) {
 			return nil
 		}

@@ -39,6 +39,14 @@ func (m *Memory) rearrange(ctx context.Context, d *room.Demand, c *room.Choice, 
 	return nil
 }
 
+// moveInto makes a move to a block that has just been allocated.
+func (m *Memory) moveInto(ctx context.Context, move *alloc.Move, to alloc.Block) error {
+	move.To = to
+	err := m.relocate(ctx, move, new(event.Stall))
+	m.mem.Room.FreeBlock(move.To)
+	return err
+}
+
 // relocate makes one move. It leaves the block that nobody has any more in move.To.
 func (m *Memory) relocate(ctx context.Context, move *alloc.Move, s *event.Stall) (err error) {
 	r := move.Owner.(*coherence.Replica)

@@ -246,7 +246,7 @@ func (r *Replica) setUnsavedLocked(err error) {
 
 // reviveLocked follows a move of r, or an eviction that has left it.
 func (r *Replica) reviveLocked() {
-	if r.setPhaseLocked(live); r.tear != nil {
+	if r.setPhaseLocked(live); r.tear() != nil {
 		r.phase = torn
 		r.memory.Room.Hint(r, evict.Never)
 	}

@@ -18,7 +18,7 @@ type group struct {
 	async    bool         // every part is
 	anyPitch bool         // it is packed, and may lie at the pitch of a wider replica
 	seats    *seatSearch  // nil unless it is rows that could lie in a table
-	madeWay  bool         // it has asked for room in which its replica could grow in place
+	asked    uint8        // how many of the two ways to a larger replica it has asked the room for: in place, and elsewhere
 	appends  bool         // it has extended a replica by its bytes
 
 	// The result of one attempt.

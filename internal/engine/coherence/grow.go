@@ -86,14 +86,6 @@ func (g *group) growLocked() (*Replica, *Lack) {
 	if (!sliding || grown.Size() <= most) && p.q.extendLocked(old, grown) {
 		return old, nil
 	}
-	if !sliding && !g.madeWay && p.q.Purpose == ForLease && m.Room.Pool.GrowsLarge(2*size) && m.Room.Behind(&p.q.Asker, 0) == nil {
-		g.madeWay = true
-		before, total := old.extensionLocked(grown)
-		if after := total - before - old.cost(); before == 0 || after <= 0 {
-			return nil, old.wayLocked(before, max(0, after))
-		}
-	}
-
 	shape := g.shape
 	if grown.Size() <= size+size/8 && m.Room.Aligned(g.padIn(grown)+grown.Size()) <= min(m.Info.MaxAlloc, max(most, m.Room.Aligned(size))) { // so that it covers the old one
 		shape = grown
@@ -105,6 +97,11 @@ func (g *group) growLocked() (*Replica, *Lack) {
 	}
 	if own.Rows > 1 {
 		left = left / own.Pitch * own.Width
+	}
+	if !sliding {
+		if lack := g.makeWayLocked(old, grown, left); lack != nil {
+			return nil, lack
+		}
 	}
 	least := min(left, size)
 	headroom := least
@@ -121,6 +118,28 @@ func (g *group) growLocked() (*Replica, *Lack) {
 		g.growth.final = size + left
 	}
 	return nil, nil
+}
+
+// makeWayLocked returns the next way for r to get a shape, after which it could grow by so many more bytes. Its
+// neighbours may move, or else it moves itself. While the replicas that grow are small, a new one is quicker. But
+// a set of large ones would not fit beside their successors: TestBuffersThatGrowTogetherStayOnTheDevice.
+func (g *group) makeWayLocked(r *Replica, s region.Shape, left int64) *Lack {
+	q, in := g.first().q, r.memory.Room
+	before, size := r.extensionLocked(s)
+	after := max(0, size-before-r.cost())
+	if g.asked == 2 || q.Purpose != ForLease || before > 0 && after > 0 || !in.Pool.GrowsLarge(2*size) || in.Behind(&q.Asker, 0) != nil {
+		return nil
+	}
+	if g.asked++; g.asked == 1 {
+		return r.wayLocked(before, after)
+	}
+	if before > 0 {
+		return nil
+	}
+	if size <= in.Capacity()/lastGrowthShare {
+		return r.elsewhereLocked(size, min(left, size), size+left)
+	}
+	return r.elsewhereLocked(size, left, size+left)
 }
 
 // appendLocked extends the replica in whose headroom g is a Write, and returns it, or nil. In a replica of

@@ -161,7 +161,7 @@ func (r *Replica) evenLocked(b box.Box) bool {
 		return true
 	case r.table != nil && !r.table.even(b):
 		return false
-	case r.tear != nil:
+	case r.tear() != nil:
 		return b.Rows == 1 && r.offsetOfLocked(b.Lo+b.Width-1)-r.offsetOfLocked(b.Lo) == b.Width-1
 	case b.Rows == 1 || r.shape.IsContiguous():
 		return true

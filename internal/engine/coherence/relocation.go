@@ -27,6 +27,21 @@ type tear struct {
 	by    int64
 }
 
+func (r *Replica) tearLocked(moved region.Range, by int64) {
+	if r.st.tears == nil {
+		r.st.rareLocked().tears = map[*Replica]*tear{}
+	}
+	r.st.tears[r] = &tear{moved, by}
+}
+
+// tear returns nil unless r has been torn. It needs st.mu.
+func (r *Replica) tear() *tear {
+	if r.st.tears == nil {
+		return nil
+	}
+	return r.st.tears[r]
+}
+
 // displace returns where the byte is that was at an offset. t may be nil.
 func (t *tear) displace(at int64) int64 {
 	if t != nil && t.moved.Lo <= at && at < t.moved.Hi {
@@ -57,7 +72,7 @@ func (r *Replica) Relocate(m alloc.Move) *Relocation {
 	} else {
 		var ok bool
 		in.Rehouse(r, func(b alloc.Block) (wide alloc.Block) {
-			wide, ok = b.Extend(max(0, -m.By), b.Cost()+max(m.By, -m.By))
+			wide, ok = b.Span(m.By)
 			return wide
 		})
 		if !ok {
@@ -90,7 +105,7 @@ func (l *Relocation) End(copied int64) (spare alloc.Block) {
 		spare = l.to
 	case !slides:
 		spare = l.from
-		in.Rehouse(r, func(alloc.Block) alloc.Block { return l.to })
+		in.Resize(r, func(alloc.Block) alloc.Block { return l.to })
 		r.mem, r.start, r.exact, r.lasting = l.to.Mem(), r.start+by, l.to.Exact(), l.to.Snug()
 	case copied == 0 || copied == c.Width:
 		if copied == 0 {
@@ -99,9 +114,9 @@ func (l *Relocation) End(copied int64) (spare alloc.Block) {
 		in.Rehouse(r, func(b alloc.Block) alloc.Block { return b.Part(c.Src+by-b.Offset(), l.from.Size()) })
 		r.start += by
 	case by < 0:
-		r.tear = &tear{region.Range{Lo: c.Src, Hi: c.Src + copied}, by}
+		r.tearLocked(region.Range{Lo: c.Src, Hi: c.Src + copied}, by)
 	default:
-		r.tear = &tear{region.Range{Lo: c.Src + c.Width - copied, Hi: c.Src + c.Width}, by}
+		r.tearLocked(region.Range{Lo: c.Src + c.Width - copied, Hi: c.Src + c.Width}, by)
 	}
 	r.reviveLocked()
 	l.guard.publishLocked()
@@ -112,6 +127,21 @@ func (l *Relocation) End(copied int64) (spare alloc.Block) {
 func (r *Replica) wayLocked(before, after int64) *Lack {
 	l := &Lack{Memory: r.memory, Optional: true}
 	l.For, l.Spare, l.Grows, l.Growth = room.ForGrowth, true, r, alloc.Growth{Block: r.block(), Before: before, After: after}
+	return l
+}
+
+// elsewhereLocked returns a larger block for r to move into, which has headroom up to a final size. It returns nil if r
+// cannot move now.
+func (r *Replica) elsewhereLocked(size, headroom, final int64) *Lack {
+	if r.leasedLocked() || r.inDoubtLocked() || r.promised {
+		return nil
+	}
+	l := &Lack{Memory: r.memory, Optional: true, Mover: &alloc.Move{Owner: r, From: r.block()}}
+	l.Block = alloc.Request{Size: size, Owner: r, Headroom: headroom, Final: final}
+	l.Spare, l.Grows, l.Cold = true, r, room.NoneCold
+	if r.memory.Room.Check(&l.Demand) != nil {
+		return nil
+	}
 	return l
 }
 

@@ -51,7 +51,6 @@ type storage struct {
 	// Guarded by st.mu.
 	start int64 // of the first byte, in mem; until there is a block, in that
 	holds *holdCounts
-	tear  *tear // nil unless it has been torn
 }
 
 // A phase is a stage in the life of a replica. It goes from planned to live, evicting and gone. It comes
@@ -153,9 +152,9 @@ func (r *Replica) offsetOfLocked(off int64) int64 {
 		return off
 	}
 	if t := r.table; t != nil {
-		return r.tear.displace(r.start + int64(t.Find(int32(off/t.width)))*t.width + off%t.width)
+		return r.tear().displace(r.start + int64(t.Find(int32(off/t.width)))*t.width + off%t.width)
 	}
-	return r.tear.displace(r.start + r.shape.Rank(off))
+	return r.tear().displace(r.start + r.shape.Rank(off))
 }
 
 // servesHitsLocked reports whether r's grants may be open.

@@ -61,6 +61,7 @@ func (st *State) removeReplicaLocked(r *Replica) {
 	st.removeGrantsLocked(r)
 	r.setPhaseLocked(gone)
 	r.setAwaitedLocked(false)
+	delete(st.tears, r)
 	if r.table != nil {
 		st.tables = slices.DeleteFunc(st.tables, func(o *Replica) bool { return o == r })
 		return

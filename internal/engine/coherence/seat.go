@@ -12,13 +12,12 @@ import (
 // This file finds slots for the rows of a group. It takes the first of these that will do:
 //
 //  1. Free slots of the largest table.
-//  2. More slots, for which the table grows in place, or a larger one takes over.
+//  2. More slots, for which the table grows in place, or moves, or a larger one takes over.
 //  3. The slots of the stalest rows that nothing pins.
 //  4. A new table of just those rows, which gets its room as any replica does.
 
 // A seatSearch is how far a group of rows has come, over the attempts of its request.
 type seatSearch struct {
-	asked     uint8      // how many of the two ways to a larger table it has asked the room for
 	cleanOnly bool       // a write-back has failed
 	refused   []*Replica // tables that cannot seat it
 }
@@ -212,11 +211,11 @@ func (g *group) enlargeLocked(rows int) *Lack {
 			return g.enlargeIfShortLocked(rows)
 		}
 	}
-	if t.missed < t.askAt && g.shape.Size() <= r.extent() || g.seats.asked == 2 || p.q.Purpose != ForLease {
+	if t.missed < t.askAt && g.shape.Size() <= r.extent() || g.asked == 2 || p.q.Purpose != ForLease {
 		return nil
 	}
 	cold := room.Cold{Before: t.ColdAt(in.Now()), Priority: r.st.priority}
-	if g.seats.asked++; g.seats.asked == 1 {
+	if g.asked++; g.asked == 1 {
 		if free := int((r.cost() + in.Unused()) / t.width); free >= least {
 			want = min(want, free)
 		}
@@ -225,7 +224,7 @@ func (g *group) enlargeLocked(rows int) *Lack {
 		return lack
 	}
 	t.askAt = t.missed + had/4
-	return r.successorLocked(min(most, max(rows, 2*had)), cold)
+	return r.largerLocked(min(most, max(rows, 2*had)), cold)
 }
 
 func (g *group) enlargeIfShortLocked(rows int) *Lack {
@@ -235,21 +234,23 @@ func (g *group) enlargeIfShortLocked(rows int) *Lack {
 	return g.enlargeLocked(rows)
 }
 
-// successorLocked returns the room for a table of n slots, which takes over from r. The rows of r move there as they
-// are used, until r is cold and is evicted.
-func (r *Replica) successorLocked(n int, cold room.Cold) *Lack {
+// largerLocked returns the room for a table of n slots. r moves there, unless it is leased. Then a new table takes over,
+// to which the rows move as they are used, until r is cold and is evicted.
+func (r *Replica) largerLocked(n int, cold room.Cold) *Lack {
 	// Past half of the room, the two would not fit side by side. Losing r's rows is worth it once they have been replaced so often.
 	const turnovers = 4
 	st, t := r.st, r.table
+	size, final := int64(n)*t.width, int64(st.mostSlots(r.memory, t.width))*t.width
 	if n < t.Len()+t.Len()/4 {
 		return nil
 	}
-	lack := st.extraReplicaLocked(r.memory, int64(n)*t.width, func() *Replica { return st.newTableLocked(r.memory, t.width, n) }, (*Replica).unrefLocked)
+	lack := r.elsewhereLocked(size, 0, final)
+	if lack == nil {
+		lack = st.extraReplicaLocked(r.memory, size, func() *Replica { return st.newTableLocked(r.memory, t.width, n) }, (*Replica).unrefLocked)
+	}
 	if lack != nil {
-		b := &lack.Block
-		b.Final = int64(st.mostSlots(r.memory, t.width)) * t.width
-		b.Headroom, lack.Cold, lack.Spare, lack.Grows = b.Final-b.Size, cold, true, r
-		lack.MayEvictGrower = t.missed >= turnovers*t.Len()
+		lack.Block.Headroom, lack.Block.Final, lack.Cold = final-size, final, cold
+		lack.Spare, lack.Grows, lack.MayEvictGrower = true, r, t.missed >= turnovers*t.Len()
 	}
 	return lack
 }

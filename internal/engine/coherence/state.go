@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/disk"
 	"github.com/residency/residency/internal/engine/fault"
@@ -54,6 +55,7 @@ type rare struct {
 	doomed     box.Index[*retention] // bytes that a queued task will replace or give up
 	promises   []*Promise            // one for each replica that is promised
 	priority   int
+	tears      map[*Replica]*tear
 	tables     []*Replica // in every memory
 	keptRows   []*Grant   // the listed grants of rows, oldest first
 
@@ -150,6 +152,8 @@ type Lack struct {
 	Memory   *Memory
 	Optional bool  // the step has another way, if there is no room
 	Cause    error // unless it is nil, the step's error if there is no room
+	// Mover, unless it is nil, is to move into the block, in place of a Then.
+	Mover *alloc.Move
 	// Outdated, unless it is nil, reports whether the step needs less by now.
 	Outdated func() bool
 }

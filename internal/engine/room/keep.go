@@ -49,17 +49,6 @@ func (r *Room) moving(d *Demand, plan func(alloc.Movable) []alloc.Move) *Choice 
 	return &Choice{Moves: moves}
 }
 
-// runUnlessRearranged returns moves, or runs s and may return a table to shrink.
-func (s *search) runUnlessRearranged() *Choice {
-	if s.scan.Scattered() && s.d.rearranges() && s.d.For != ForDriver {
-		if c := s.r.moving(s.d, s.scan.Moves); c != nil {
-			return c
-		}
-	}
-	s.run()
-	return s.shrinking()
-}
-
 // AddTable follows the Add of a replica whose Standing has a Tail.
 func (r *Room) AddTable(rep Replica) {
 	r.mu.Lock()

@@ -2,6 +2,7 @@ package room
 
 import (
 	"context"
+	"math"
 	"strconv"
 
 	"github.com/residency/residency/device"
@@ -74,6 +75,9 @@ type Cold struct {
 	Before   uint64 // see Room.Now
 	Priority int
 }
+
+// NoneCold is a limit that no replica is within. It is never written.
+var NoneCold = Cold{Before: 1, Priority: math.MinInt}
 
 // A Set is the request that a demand is one block of.
 type Set interface {
@@ -231,7 +235,16 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 	if shared && r.share.grow(lack, d.Block) {
 		return nil, true, nil
 	}
-	if c := s.runUnlessRearranged(); c != nil {
+	if s.scan.Scattered() && d.rearranges() && d.For != ForDriver {
+		if c := r.moving(d, s.scan.Moves); c != nil {
+			return c, false, nil
+		}
+	}
+	if s.scan.OnlyHeadroom() || d.Cold == NoneCold {
+		return nil, false, nil
+	}
+	s.run()
+	if c := s.shrinking(); c != nil {
 		return c, false, nil
 	}
 	found := s.scan.Done()

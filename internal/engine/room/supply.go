@@ -89,6 +89,10 @@ func (r *Room) checkSupply(d *Demand, full *alloc.FullError, short *Shortage) bo
 	if need <= s.Ceiling-r.Fixed() {
 		return true
 	}
+	if d.Spare && d.Set != nil && d.Set.Need(r) <= s.Ceiling-r.Fixed() {
+		short.Avoidable = true
+		return false
+	}
 	others, _ := r.share.Split()
 	taken := fault.Reworded(fault.ErrOutOfMemory, "other programs and the driver have %d B of the device's %d", r.Info.Capacity-s.Ceiling+others, r.Info.Capacity)
 	short.Asked, short.Cause, short.Never = need, errors.Join(full.Driver, taken), true
