@@ -28,8 +28,7 @@ type Grant struct {
 	replica *Replica // nil for the grants of empty leases
 	shape   region.Shape
 	offset  int64    // of the lowest byte or of slot zero, in the replica's Mem
-	packing *packing // nil unless it is of a view in a packed replica
-	seating *seating // nil unless it is of rows
+	packing *packing // nil unless it is of a view in a packed replica, or of rows
 	serial  uint64
 
 	// links are the overlapping grants of the same replica that may be open along
@@ -179,7 +178,7 @@ func (st *State) unlistLocked(g *Grant) {
 			st.table.Store(t.without(g))
 		}
 		st.buf.handle.last.CompareAndSwap(g, nil)
-		if g.seating != nil {
+		if g.seating() != nil {
 			st.keptRows = slices.DeleteFunc(st.keptRows, func(o *Grant) bool { return o == g })
 		}
 	}

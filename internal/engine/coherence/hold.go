@@ -143,7 +143,7 @@ func (r *Replica) addHoldLocked(bytes region.Range, f HoldFlag) *Hold {
 // holdLocked makes r the replica for every lease inside it, and takes it away from the policy.
 func (r *Replica) holdLocked(a *room.Adoption) {
 	st, bounds := r.st, r.shape.Bounds()
-	r.holds = &holdCounts{bytes: bounds, adoption: a}
+	r.unusual = &unusual{holds: &holdCounts{bytes: bounds, adoption: a}}
 	st.rareLocked().held.Add(r)
 	for g := range st.grants.Overlapping(r.shape) {
 		if g.mem == r.memory && g.replica != r && bounds.Contains(g.shape.Bounds()) {
@@ -157,7 +157,7 @@ func (r *Replica) holdLocked(a *room.Adoption) {
 func (r *Replica) unholdLocked(stays bool) {
 	cost := r.cost()
 	r.st.held.Remove(r)
-	r.holds = nil
+	r.unusual = &nothingUnusual
 	r.memory.Room.Unhold(r, cost, stays)
 }
 

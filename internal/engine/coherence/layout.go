@@ -8,10 +8,19 @@ import (
 // This file says where the bytes of a grant lie. It reads only what is immutable, so a
 // lease needs no lock while its replica grows.
 
-// A packing is the layout of a view in a packed replica.
+// A packing is the layout of a view in a packed replica, or of rows.
 type packing struct {
-	in   region.Shape // the replica's shape, when the grant was made
-	used region.Shape // the view's bytes there, counted from its lowest
+	seating *seating     // in place of the rest
+	in      region.Shape // the replica's shape, when the grant was made
+	used    region.Shape // the view's bytes there, counted from its lowest
+}
+
+// seating returns nil unless g is of rows.
+func (g *Grant) seating() *seating {
+	if g.packing == nil {
+		return nil
+	}
+	return g.packing.seating
 }
 
 // setPacking sets the packing of a new grant, if its bytes lie at other strides in its
@@ -49,7 +58,7 @@ func (g *Grant) offsetOf(off int64) int64 {
 
 // size returns the bytes from g's lowest to its highest.
 func (g *Grant) size() int64 {
-	if s := g.seating; s != nil {
+	if s := g.seating(); s != nil {
 		return int64(s.count) * s.width
 	}
 	return g.offsetOf(g.shape.Bounds().Hi) - g.offset
@@ -57,7 +66,7 @@ func (g *Grant) size() int64 {
 
 // used returns g's bytes, counted from its lowest.
 func (g *Grant) used() region.Shape {
-	if s := g.seating; s != nil {
+	if s := g.seating(); s != nil {
 		return box.ShapeOfRows(s.width, box.Listed(s.slots), false)
 	}
 	if g.packing != nil {

@@ -66,8 +66,8 @@ func (l *Lease) Offset() int64 {
 		return 0
 	case l.g.mem.IsDevice():
 		return l.g.offset
-	case l.g.seating != nil:
-		return l.g.seating.first * l.g.seating.width
+	case l.g.seating() != nil:
+		return l.g.seating().first * l.g.seating().width
 	}
 	return l.g.shape.Bounds().Lo
 }
@@ -82,7 +82,7 @@ func (l *Lease) Size() int64 {
 
 // Origin returns how far past Offset a view's origin is.
 func (l *Lease) Origin() int64 {
-	if !l.HasBytes() || l.g.view == nil || l.g.seating != nil {
+	if !l.HasBytes() || l.g.view == nil || l.g.seating() != nil {
 		return 0
 	}
 	return l.g.offsetOf(int64(l.g.view.origin)*l.g.replica.st.buf.Elem) - l.g.offset
@@ -97,8 +97,8 @@ func (l *Lease) Strides() []int64 {
 		return make([]int64, l.g.slot)
 	case l.g.view == nil:
 		return []int64{l.g.replica.st.buf.Elem}
-	case l.g.seating != nil:
-		return []int64{l.g.seating.width}
+	case l.g.seating() != nil:
+		return []int64{l.g.seating().width}
 	}
 	strides := make([]int64, len(l.g.view.dims))
 	for i := range strides {

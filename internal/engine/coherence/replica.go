@@ -44,14 +44,22 @@ type Replica struct {
 // A storage is the memory of a replica that is no home.
 type storage struct {
 	serial uint64     // immutable
-	table  *rowTable  // immutable; nil unless it is a table
 	mem    device.Mem // written under st.mu, and only while no lease or copy could read it
 	slot   room.Slot
 
 	// Guarded by st.mu.
-	start int64 // of the first byte, in mem; until there is a block, in that
-	holds *holdCounts
+	start    int64 // of the first byte, in mem; until there is a block, in that
+	*unusual       // shared, and all zero, in most replicas
 }
+
+// unusual is the part of a storage that few replicas need.
+type unusual struct {
+	holds *holdCounts
+	table *rowTable // nil unless it is a table
+}
+
+// nothingUnusual is never written.
+var nothingUnusual unusual
 
 // A phase is a stage in the life of a replica. It goes from planned to live, evicting and gone. It comes
 // back from moving, from a slide, and from an eviction that has failed.
@@ -75,7 +83,7 @@ func (st *State) newReplicaLocked(m *Memory, s region.Shape, pad int64) *Replica
 	})
 	r := &both.r
 	r.st, r.memory, r.count, r.storage, r.shape = st, m, m.Ledger.Of(st.buf.Label), &both.storage, s
-	r.serial, r.start, r.grants = st.nextSerialLocked(), pad, both.oneGrant[:0]
+	r.serial, r.start, r.grants, r.unusual = st.nextSerialLocked(), pad, both.oneGrant[:0], &nothingUnusual
 	return r
 }
 

@@ -105,7 +105,7 @@ func (g *Grant) seatLocked(p *Part) {
 			s.slots[i] -= int32(s.first)
 		}
 	}
-	g.seating = s
+	g.packing = &packing{seating: s}
 }
 
 // firstRowIn returns the row that is slot zero if p's rows lie in place in r, which is a range. That is
@@ -129,7 +129,7 @@ func (p *Part) firstRowIn(r *Replica) (row int64, ok bool) {
 
 // useSeatsLocked counts one user of g's seating more, or one fewer.
 func (g *Grant) useSeatsLocked(n int32) {
-	if s := g.seating; s != nil {
+	if s := g.seating(); s != nil {
 		if s.users += n; s.users == 0 && g.replica.rows() != nil {
 			g.replica.rows().Pin(s.slots, -1)
 		}
@@ -157,8 +157,8 @@ func (p *Part) keepsGrantLocked(g *Grant) bool {
 
 // Slots returns the slot of each index of a lease of rows, which must not be changed. For any other it returns nil.
 func (l *Lease) Slots() []int32 {
-	if !l.HasBytes() || l.g.seating == nil {
+	if !l.HasBytes() || l.g.seating() == nil {
 		return nil
 	}
-	return l.g.seating.slots
+	return l.g.seating().slots
 }

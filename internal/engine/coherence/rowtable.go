@@ -49,7 +49,7 @@ func (r *Replica) extent() int64 {
 // newTableLocked plans a table of n slots.
 func (st *State) newTableLocked(m *Memory, width int64, n int) *Replica {
 	r := st.newReplicaLocked(m, st.home.shape, 0)
-	r.table = &rowTable{width: width}
+	r.unusual = &unusual{table: &rowTable{width: width}}
 	r.table.Resize(n, nil, nil)
 	return r
 }
@@ -175,16 +175,14 @@ func (r *Replica) dropIdleGrantsLocked(now uint64) {
 
 // Tail implements room.Replica.
 func (r *Replica) Tail(now uint64) (tail room.Tail) {
-	st, t := r.st, r.table
+	st, t := r.st, r.table // which never changes in a table
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if r.phase != live || r.inDoubtLocked() {
 		return tail
 	}
 	tail.Bytes, tail.Priority = r.cost()-r.memory.Room.Aligned(int64(r.leasedSlotsLocked())*t.width), st.priority
-	if t.Free() == 0 {
-		tail.ColdAt = t.ColdAt(now)
-	}
+	tail.Free, tail.ColdAt = min(tail.Bytes, r.cost()-r.memory.Room.Aligned(int64(t.Seated())*t.width)), t.ColdAt(now)
 	return tail
 }
 
@@ -193,7 +191,7 @@ func (r *Replica) leasedSlotsLocked() int {
 	n := int32(1)
 	for _, g := range r.grants {
 		if g.leased() {
-			n = max(n, g.seating.count)
+			n = max(n, g.seating().count)
 		}
 	}
 	return int(n)

@@ -216,9 +216,7 @@ func (g *group) enlargeLocked(rows int) *Lack {
 	}
 	cold := room.Cold{Before: t.ColdAt(in.Now()), Priority: r.st.priority}
 	if g.asked++; g.asked == 1 {
-		if free := int((r.cost() + in.Unused()) / t.width); free >= least {
-			want = min(want, free)
-		}
+		want = min(want, max(least, rows, int((r.cost()+in.Unused())/t.width)))
 		lack := r.wayLocked(0, int64(want)*t.width-r.cost())
 		lack.Cold = cold
 		return lack

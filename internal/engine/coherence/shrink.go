@@ -36,7 +36,11 @@ func (r *Replica) Shrink(bytes int64) *Shrinking {
 	}
 	in.BeginChange()
 	r.phase = moving
-	return &Shrinking{r: r, slots: max(least, min(most, t.Len()-t.Len()/shrinkShare))}
+	n := min(most, t.Len()-t.Len()/shrinkShare)
+	if most >= t.Seated() { // no row has to go
+		n = max(n, t.Seated())
+	}
+	return &Shrinking{r: r, slots: max(least, n)}
 }
 
 // Step may return something to wait for, or a write-back to meet, before the next step.

@@ -11,8 +11,8 @@ import (
 // is enough but in pieces (alloc/move.go). And a table, which is a replica of many rows, shrinks if its
 // stalest rows are older than what would be evicted.
 
-// maxPlans is how many lists of moves one demand gets. Other calls can spoil each, so with no limit it might never end.
-const maxPlans = 3
+// maxPlans is how many lists of moves, or tables to shrink, one demand gets. Other calls can spoil each, so with no limit it might never end.
+const maxPlans = 8
 
 // KeepsPlaces makes d go without moves and shrinking from now on. It follows the failure of one.
 func (d *Demand) KeepsPlaces() { d.plans = maxPlans }
@@ -86,7 +86,12 @@ func (s *search) shrinking() *Choice {
 	r.mu.Unlock()
 	var best *Choice
 	for _, rep := range tables {
-		if t := rep.Tail(now); rep != d.Grows && t.Bytes >= need && t.ColdAt <= before && t.Priority <= priority {
+		switch t := rep.Tail(now); {
+		case rep == d.Grows:
+		case t.Free >= need || d.For == ForGrowth && t.Free > 0: // for a growth, moves will join the pieces
+			d.plans++
+			return &Choice{Table: rep, By: min(t.Free, need+d.More)}
+		case t.Bytes >= need && t.ColdAt <= before && t.Priority <= priority:
 			best, before = &Choice{Table: rep, By: min(t.Bytes, need+d.More)}, t.ColdAt
 		}
 	}
@@ -99,6 +104,7 @@ func (s *search) shrinking() *Choice {
 // A Tail is the end of a table's block, which it could give up with no lease ending.
 type Tail struct {
 	Bytes    int64
+	Free     int64  // as many of those as it has in free slots
 	ColdAt   uint64 // when the first rows that it would give up were last used; see Room.Now
 	Priority int
 }

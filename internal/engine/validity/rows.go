@@ -88,7 +88,6 @@ func (x *codedRows[R]) divide(b box.Box, plain func(box.Box) bool, run func(regi
 // rows back to list those of each set together.
 type rowWalk[R Replica] struct {
 	p      *pieces[R]
-	visit  func(box.Box, Set[R]) bool
 	width  int64
 	groups []rowGroup[R]
 	latest *rowGroup[R]
@@ -97,6 +96,9 @@ type rowWalk[R Replica] struct {
 	at region.Range
 	in piece[R]
 }
+
+// A visitFunc is passed along, since in a field it would escape to the heap, and all its callers' variables too.
+type visitFunc[R Replica] = func(box.Box, Set[R]) bool
 
 type rowGroup[R Replica] struct {
 	set  Set[R]
@@ -107,13 +109,13 @@ type rowGroup[R Replica] struct {
 const maxGroups = 16
 
 // groupOf returns nil if a visit has ended the walk.
-func (w *rowWalk[R]) groupOf(s Set[R]) *rowGroup[R] {
+func (w *rowWalk[R]) groupOf(s Set[R], visit visitFunc[R]) *rowGroup[R] {
 	if w.latest != nil && w.latest.set == s {
 		return w.latest
 	}
 	i := slices.IndexFunc(w.groups, func(g rowGroup[R]) bool { return g.set == s })
 	if i < 0 {
-		if len(w.groups) == maxGroups && !w.flush() {
+		if len(w.groups) == maxGroups && !w.flush(visit) {
 			return nil
 		}
 		i, w.groups = len(w.groups), append(w.groups, rowGroup[R]{set: s})
@@ -122,9 +124,9 @@ func (w *rowWalk[R]) groupOf(s Set[R]) *rowGroup[R] {
 	return w.latest
 }
 
-func (w *rowWalk[R]) flush() bool {
+func (w *rowWalk[R]) flush(visit visitFunc[R]) bool {
 	for _, g := range w.groups {
-		if !w.visit(box.OfRows(w.width, g.rows), g.set) {
+		if !visit(box.OfRows(w.width, g.rows), g.set) {
 			return false
 		}
 	}
@@ -141,38 +143,38 @@ func (w *rowWalk[R]) plainSet(r region.Range) (Set[R], bool) {
 }
 
 // gap visits bytes that hide no row.
-func (w *rowWalk[R]) gap(r region.Range) bool {
+func (w *rowWalk[R]) gap(r region.Range, visit visitFunc[R]) bool {
 	if r.Empty() {
 		return true
 	}
 	if s, ok := w.plainSet(r); ok {
-		return w.visit(box.Row(r), s)
+		return visit(box.Row(r), s)
 	}
-	return w.p.eachPiece(box.Row(r), w.visit)
+	return w.p.eachPiece(box.Row(r), visit)
 }
 
-func (w *rowWalk[R]) run(r region.Range) bool {
+func (w *rowWalk[R]) run(r region.Range, visit visitFunc[R]) bool {
 	x := &w.p.rows
 	for c := x.from(r.Lo); !c.ended() && x.bytesOf(c.row()).Lo < r.Hi; c.next() {
 		bytes, s := x.bytesOf(c.row()), x.sets[*c.code()].set
-		if !w.gap(region.Range{Lo: r.Lo, Hi: max(r.Lo, bytes.Lo)}) {
+		if !w.gap(region.Range{Lo: r.Lo, Hi: max(r.Lo, bytes.Lo)}, visit) {
 			return false
 		}
 		if !r.Contains(bytes) {
-			if !w.visit(box.Row(r.Intersect(bytes)), s) {
+			if !visit(box.Row(r.Intersect(bytes)), s) {
 				return false
 			}
-		} else if g := w.groupOf(s); g != nil {
+		} else if g := w.groupOf(s, visit); g != nil {
 			g.rows = append(g.rows, c.row())
 		} else {
 			return false
 		}
 		r.Lo = min(r.Hi, bytes.Hi)
 	}
-	return w.gap(r)
+	return w.gap(r, visit)
 }
 
-func (w *rowWalk[R]) list(rows []int32) bool {
+func (w *rowWalk[R]) list(rows []int32, visit visitFunc[R]) bool {
 	x := &w.p.rows
 	c := cursor{list: &x.rowList}
 	for i, row := range rows {
@@ -182,12 +184,12 @@ func (w *rowWalk[R]) list(rows []int32) bool {
 		if whole = c.seek(row); whole {
 			s = x.sets[*c.code()].set
 		} else if s, whole = w.plainSet(bytes); !whole {
-			if !w.gap(bytes) {
+			if !w.gap(bytes, visit) {
 				return false
 			}
 			continue
 		}
-		switch g := w.groupOf(s); {
+		switch g := w.groupOf(s, visit); {
 		case g == nil:
 			return false
 		case len(g.rows) == i: // it has all so far, so it needs no memory of its own
@@ -205,12 +207,13 @@ func (p *pieces[R]) each(b box.Box, visit func(box.Box, Set[R]) bool) bool {
 	if p.rows.count == 0 && b.List() == nil {
 		return p.eachPiece(b, visit)
 	}
-	w := rowWalk[R]{p: p, visit: visit, width: p.rows.width}
+	w := rowWalk[R]{p: p, width: p.rows.width}
 	if p.rows.takes(b) {
 		w.width = b.Width
-		return w.list(b.List()) && w.flush()
+		return w.list(b.List(), visit) && w.flush(visit)
 	}
-	return p.rows.divide(b, func(b box.Box) bool { return p.eachPiece(b, visit) }, w.run) && w.flush()
+	plain, run := func(b box.Box) bool { return p.eachPiece(b, visit) }, func(r region.Range) bool { return w.run(r, visit) }
+	return p.rows.divide(b, plain, run) && w.flush(visit)
 }
 
 // uncodeEdges gives the rows that b has only part of back to the pieces.
