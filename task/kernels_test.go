@@ -31,6 +31,7 @@ K stage(G float *dst, G const float *src, int p, int h) {
 	dst[2*(j+p)] = src[2*i] - re; dst[2*(j+p)+1] = src[2*i+1] - im;
 }
 K ignore(G unsigned *empty, i64 origin, i64 pitch, G unsigned *out) { *out = 1 + origin + pitch; }
+K blendRows(G unsigned *x, G int *xs, i64 xp, G unsigned *v, G int *vs, i64 vp, unsigned k) { G unsigned *p = x + xs[Y]*xp/4 + X; *p = *p*k + v[vs[Y]*vp/4 + X]; }
 K tile(G unsigned *x, i64 origin, i64 pitch, unsigned k) { G unsigned *p = x + (origin + Y*pitch)/4 + X; *p = *p*k + 1; }
 `
 
@@ -52,6 +53,12 @@ var goKernels = map[string]device.Func{
 	}),
 	"blend": each(func(c *device.Call, x, _ int) {
 		words(c, 0)[x] = words(c, 0)[x]*device.Scalar[uint32](c, 2) + words(c, 1)[x]
+	}),
+	"blendRows": each(func(c *device.Call, x, y int) {
+		at := func(arg int) *uint32 {
+			return &words(c, arg)[int(device.Slice[int32](c, arg+1)[y])*int(device.Scalar[int64](c, arg+2))/4+x]
+		}
+		*at(0) = *at(0)*device.Scalar[uint32](c, 6) + *at(3)
 	}),
 	"via": each(func(c *device.Call, x, _ int) {
 		words(c, 1)[x] = words(c, 2)[x]

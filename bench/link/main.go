@@ -63,7 +63,7 @@ func main() {
 		run  func()
 	}{
 		{"plain", r.plain}, {"pinned", r.pinned}, {"stream", r.stream}, {"small", r.small}, {"sizes", r.sizes}, {"tile", r.tile},
-		{"gather rows", r.rows}, {"gather column", r.column},
+		{"gather rows", r.rows}, {"gather column", r.column}, {"index", r.byIndex},
 	} {
 		if filter.MatchString(row.name) {
 			row.run()

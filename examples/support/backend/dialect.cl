@@ -5,6 +5,7 @@
 #define FUNCTION __device__
 #define GLOBAL
 #define SHARED __shared__
+#define INT64 long long
 #define X ((int)(blockIdx.x*blockDim.x + threadIdx.x))
 #define Y ((int)(blockIdx.y*blockDim.y + threadIdx.y))
 #define WIDTH ((int)blockDim.x)
@@ -21,6 +22,7 @@ __device__ float half_at(const unsigned short *p, int i) {
 #define FUNCTION
 #define GLOBAL global
 #define SHARED local
+#define INT64 long
 #define X ((int)get_global_id(0))
 #define Y ((int)get_global_id(1))
 #define WIDTH ((int)get_local_size(0))
