@@ -41,6 +41,7 @@ linters:
           deny:
             - { pkg: github.com/residency/residency/internal/engine/gate, desc: it belongs to coherence }
             - { pkg: github.com/residency/residency/internal/engine/validity, desc: it belongs to coherence }
+            - { pkg: github.com/residency/residency/internal/engine/slots, desc: it belongs to coherence }
             - { pkg: github.com/residency/residency/internal/engine/ranking, desc: it belongs to room }
             - { pkg: github.com/residency/residency/internal/engine/queue, desc: it belongs to room and coherence }
         coherence:

@@ -465,3 +465,33 @@ func TestOutputOfUnknownSize(tb *testing.T) {
 		check(t.Close(ctx))
 	}
 }
+
+func TestLookUpRows(tb *testing.T) {
+	const width = 8
+	ctx, t, ids := tb.Context(), tracker.New(), []int32{900, 3, 900, 41}
+	rt, xs := start(tb, t, 1), make([]float32, 1000*width)
+	for i := range xs {
+		xs[i] = float32(i)
+	}
+	table, out := must(tracker.Register(t, xs, tracker.ReadOnly())), must(tracker.Allocate[float32](t, width*len(ids)))
+
+	program := task.NewProgram(device.Source{OpenCL: `
+kernel void lookUp(global const float *table, global const int *slots, long stride, global float *out) {
+	size_t x = get_global_id(0), i = get_global_id(1);
+	out[i * get_global_size(0) + x] = table[slots[i] * stride / 4 + x];
+}`})
+	must(rt.Submit(ctx, task.Task{
+		Kernel: program.Kernel("lookUp"),
+		Global: [3]int{width, len(ids)},
+		Args: []task.Arg{
+			task.Data(table.Rows(width, ids).Read()), task.Slots(0), task.Stride(0, 0),
+			task.Data(out.Write(0, width*len(ids))),
+		},
+	}))
+
+	lease := must(t.Host().Acquire(ctx, out.Read(0, out.Len())))
+	defer lease.Release()
+	for i, id := range ids {
+		same(tb, out.Slice(lease)[i*width:][:width], xs[id*width:][:width])
+	}
+}

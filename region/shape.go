@@ -3,6 +3,7 @@ package region
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/residency/residency/internal/box/private"
@@ -158,6 +159,9 @@ func (s Shape) Covers(t Shape) bool {
 func (s Shape) Equal(t Shape) bool {
 	if s.bounds != t.bounds || s.Size() != t.Size() {
 		return false
+	}
+	if a, b, ok := rowsOfBoth(s, t); ok {
+		return slices.Equal(a, b)
 	}
 	return s.p == t.p || s.IsContiguous() || s.p.sameForm(t.p) || s.Covers(t)
 }

@@ -41,3 +41,76 @@ func BenchmarkGather(b *testing.B) {
 	}
 	testdev.OK(b, t.Close(b.Context()))
 }
+
+// rowsByIndex updates n batches of random rows. The table has room for them all, or for an eighth.
+func rowsByIndex(batch int, evicts bool) func(*world, int) int {
+	return func(w *world, n int) int {
+		const row = 256
+		rows, budget := 4*n*batch, roomy
+		if evicts {
+			budget = n * batch * row / 8
+		}
+		gpu, table, rng := w.attach(budget), w.bytes(rows*row), rand.New(rand.NewPCG(1, 2))
+		order, indexes := rng.Perm(rows), make([]int32, batch)
+		w.start()
+		for i := range n {
+			for k := range indexes {
+				indexes[k] = int32(order[i*batch+k])
+			}
+			w.use(gpu, table.Rows(row, indexes).ReadWrite())
+		}
+		w.leastOverLink(2 * n * batch * row)
+		return n * batch
+	}
+}
+
+// rowsBetweenRanges has the host change parts of rows, among many that the device has.
+func rowsBetweenRanges(w *world, n int) int {
+	const row = 256
+	gpu, table := w.attach(roomy), w.bytes(8*n*row)
+	w.start()
+	for i := range n {
+		indexes := []int32{int32(8 * i), int32(i), int32(8*i + 5)}
+		w.use(gpu, table.Rows(row, indexes).Read())
+		w.use(w.host, table.Write(i*row+8, i*row+16))
+		w.use(gpu, table.Rows(row, indexes).Read())
+	}
+	w.leastOverLink(n * (3*row + 8))
+	return n
+}
+
+// tasksOnRows is a paged cache: each of some sequences in turn writes a block, and reads its latest.
+func tasksOnRows(w *world, n int) int {
+	const row, sequences, window = 256, 8, 4
+	gpu := w.attach(roomy)
+	cache := w.bytes((n + sequences*window) * row)
+	w.runTasks(gpu, 2*n, func(i int) []tracker.Access {
+		var latest []int32
+		for k := range window {
+			latest = append(latest, int32(i/2+k*sequences))
+		}
+		if i%2 == 0 {
+			return []tracker.Access{cache.Rows(row, latest[window-1:]).Write()}
+		}
+		return []tracker.Access{cache.Rows(row, latest).Read()}
+	})
+	return n
+}
+
+// growTogether has sixteen buffers grow in n steps, until they take four fifths of the budget.
+func growTogether(w *world, n int) int {
+	const buffers, size = 16, 20 * mib
+	gpu := w.attach(buffers * size * 5 / 4)
+	var all []*tracker.Buffer[byte]
+	for range buffers {
+		b, err := tracker.Allocate[byte](w.tracker, size)
+		w.check(err)
+		all = append(all, b)
+	}
+	w.start()
+	for i := range n * buffers {
+		w.use(gpu, all[i%buffers].ReadWrite(0, size*(1+i/buffers)/n))
+	}
+	w.leastOverLink(0)
+	return n * buffers
+}

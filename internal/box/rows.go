@@ -47,7 +47,7 @@ func Listed(indexes []int32) []int32 {
 	switch words := int(highest)/64 + 1; {
 	case ascends:
 		return indexes
-	case words <= 2*len(indexes):
+	case words <= len(indexes)/2:
 		return listedByBits(indexes, words)
 	case len(indexes) < few:
 		return slices.Compact(slices.Sorted(slices.Values(indexes)))

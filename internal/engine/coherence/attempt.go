@@ -302,6 +302,9 @@ func (q *Request) grantLocked() error {
 		st.sweepGrantsLocked()
 		u.g, u.mode, u.rank = st.grantForLocked(p), p.flags&modeBits, uint16(i)
 		u.g.gate.Add(p.flags.mode())
+		if t := u.g.replica.rows(); t != nil {
+			t.Use(u.g.seating().slots, p.group.seats.now)
+		}
 		u.admitted, u.after = st.serial, st.pendingBeforeLocked(p.Shape, p.writes())
 		p.record, p.Earlier = u, u.after
 		p.setNeedLocked()

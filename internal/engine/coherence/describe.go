@@ -39,7 +39,7 @@ func (t *Target) Describe() Description {
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	d.Resident = st.residentLocked(t.Shape, t.mem)
+	d.Resident = st.residentLocked(t)
 	if t.heldLocked() {
 		d.Need = 0
 	}
@@ -59,9 +59,10 @@ func (m *Memory) describe(h *Handle, s region.Shape, f Flags) Description {
 	return d
 }
 
-// residentLocked counts the bytes of s that are valid in m. If one pending write, one move
-// or one promised replica covers s, it goes by what that will leave.
-func (st *State) residentLocked(s region.Shape, m *Memory) int64 {
+// residentLocked counts the bytes of t that are valid in its memory. If one pending write, one move
+// or one promised replica covers them, it goes by what that will leave.
+func (st *State) residentLocked(t *Target) int64 {
+	s, m := t.Shape, t.mem
 	if st.pending != nil {
 		if last := st.pending.writes.Latest(s, math.MaxUint64); last != nil && last.g.shape.Covers(s) {
 			if last.g.mem == m {
@@ -80,6 +81,11 @@ func (st *State) residentLocked(s region.Shape, m *Memory) int64 {
 			return s.Size()
 		}
 	}
+	for _, r := range st.tables {
+		if l := t.src.list(); l != nil && r.memory == m && r.table.width == l.width && st.allValidInLocked(r) && r.table.Recall(l.indexes, &l.seated) != nil {
+			return s.Size()
+		}
+	}
 	return st.validOnLocked(s, m)
 }
 
@@ -88,11 +94,6 @@ func (st *State) validOnLocked(s region.Shape, m *Memory) int64 {
 	all := m == st.home.memory && st.allValidInLocked(&st.home)
 	for r := range st.onLocked(m).replicas.Overlapping(byteAt(s.Bounds().Lo)) {
 		all = all || r.shape.Covers(s) && st.validInLocked(s, r)
-	}
-	for _, r := range st.tables {
-		if width, rows := box.RowsOf(s); !all && r.memory == m && r.table.width == width && st.allValidInLocked(r) {
-			all = r.table.Missing(rows) == 0
-		}
 	}
 	if all {
 		return s.Size()

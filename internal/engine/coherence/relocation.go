@@ -1,6 +1,8 @@
 package coherence
 
 import (
+	"slices"
+
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/engine/copier"
@@ -133,7 +135,7 @@ func (r *Replica) wayLocked(before, after int64) *Lack {
 // elsewhereLocked returns a larger block for r to move into, which has headroom up to a final size. It returns nil if r
 // cannot move now.
 func (r *Replica) elsewhereLocked(size, headroom, final int64) *Lack {
-	if r.leasedLocked() || r.inDoubtLocked() || r.promised {
+	if slices.ContainsFunc(r.grants, (*Grant).leased) || r.inDoubtLocked() || r.promised { // its refs may be the caller's
 		return nil
 	}
 	l := &Lack{Memory: r.memory, Optional: true, Mover: &alloc.Move{Owner: r, From: r.block()}}

@@ -4,10 +4,10 @@ import (
 	"math"
 	"math/bits"
 	"slices"
-	"sync/atomic"
 
 	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/engine/fault"
+	"github.com/residency/residency/internal/engine/slots"
 	"github.com/residency/residency/region"
 )
 
@@ -17,9 +17,12 @@ import (
 
 // A rowList is the definition of a tracker.Rows.
 type rowList struct {
-	width   int64       // in bytes; immutable
-	indexes []int32     // immutable
-	granted atomic.Bool // see keepsGrant
+	width   int64   // in bytes; immutable
+	indexes []int32 // immutable
+
+	// Guarded by st.mu.
+	granted bool // see keepsGrantLocked
+	seated  slots.Memo
 }
 
 // Rows returns the handle of some rows. It copies indexes.
@@ -90,11 +93,12 @@ func (g *Grant) seatLocked(p *Part) {
 	l, r := p.src.list(), g.replica
 	s := &seating{width: l.width, slots: l.indexes, users: 1}
 	if t := r.rows(); t != nil {
-		s.slots = t.FindAll(l.indexes)
+		s.slots = t.Recall(l.indexes, &l.seated)
 		t.Pin(s.slots, 1)
 		// Some drivers make an object for each size of argument, so there are only a few sizes.
-		step := int32(1) << max(0, bits.Len32(uint32(slices.Max(s.slots)))-5)
-		s.count, g.offset = int32(min(int64(t.Len()), int64(slices.Max(s.slots)|(step-1))+1)), r.start
+		highest := slices.Max(s.slots)
+		highest |= 1<<max(0, bits.Len32(uint32(highest))-5) - 1
+		s.count, g.offset = min(int32(t.Len()-1), highest)+1, r.start
 	} else {
 		s.first, _ = p.firstRowIn(r)
 		s.count, g.offset = int32(p.Shape.Bounds().Hi/l.width-s.first), r.offsetOfLocked(s.first*l.width)
@@ -143,8 +147,12 @@ const maxKeptRows = 16
 // once, as is a row that is appended, and their grants would only be in the way.
 func (p *Part) keepsGrantLocked(g *Grant) bool {
 	l, st := p.src.list(), p.State
-	if l == nil || !l.granted.Swap(true) {
-		return l == nil && !p.group.appends
+	if l == nil {
+		return !p.group.appends
+	}
+	if !l.granted {
+		l.granted = true
+		return false
 	}
 	if len(st.keptRows) == maxKeptRows {
 		oldest := st.keptRows[0]

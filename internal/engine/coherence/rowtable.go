@@ -166,8 +166,7 @@ func (r *Replica) evictRowsLocked(rows []int32) *Need {
 func (r *Replica) dropIdleGrantsLocked(now uint64) {
 	for _, g := range slices.Clone(r.st.keptRows) {
 		if g.replica == r && !g.shut() {
-			_, rows := box.RowsOf(g.shape)
-			r.table.Use(rows, now) // it may have had hits until now
+			r.table.Use(g.seating().slots, now) // it may have had hits until now
 			r.st.removeGrantLocked(g)
 		}
 	}

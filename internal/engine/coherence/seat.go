@@ -18,6 +18,8 @@ import (
 
 // A seatSearch is how far a group of rows has come, over the attempts of its request.
 type seatSearch struct {
+	missing   int        // rows with no slot, at this attempt
+	now       uint64     // when it was granted
 	cleanOnly bool       // a write-back has failed
 	refused   []*Replica // tables that cannot seat it
 }
@@ -138,7 +140,11 @@ func (g *group) readyTableLocked() error {
 		return q.conflictLocked(g.first(), r, false)
 	}
 	_, rows := box.RowsOf(g.shape)
-	missing := t.Missing(rows)
+	missing := 0
+	if l := g.first().src.list(); len(g.parts) > 1 || t.Recall(l.indexes, &l.seated) == nil {
+		missing = t.Missing(rows)
+	}
+	g.seats.missing = missing
 	if missing <= t.Free() {
 		return nil
 	}
@@ -222,7 +228,11 @@ func (g *group) enlargeLocked(rows int) *Lack {
 		return lack
 	}
 	t.askAt = t.missed + had/4
-	return r.largerLocked(min(most, max(rows, 2*had)), cold)
+	n := min(most, max(rows, 2*had))
+	if free := int(in.Unused() / t.width); free >= want { // so that nothing is evicted
+		n = min(n, free)
+	}
+	return r.largerLocked(n, cold)
 }
 
 func (g *group) enlargeIfShortLocked(rows int) *Lack {
@@ -255,9 +265,11 @@ func (r *Replica) largerLocked(n int, cold room.Cold) *Lack {
 
 // seatLocked gives each row of g a slot, once its table is ready.
 func (g *group) seatLocked() {
-	t := g.replica.table
-	_, rows := box.RowsOf(g.shape)
-	before := t.Seated()
-	t.Use(rows, g.replica.memory.Room.Now())
-	t.missed += t.Seated() - before
+	g.seats.now = g.replica.memory.Room.Now()
+	// The claim on a shared buffer may have freed the slots of rows that another process wrote.
+	if t := g.replica.table; g.seats.missing > 0 || g.replica.st.buf.Guard != nil {
+		_, rows := box.RowsOf(g.shape)
+		t.Seat(rows, g.seats.now)
+		t.missed += g.seats.missing
+	}
 }

@@ -1,5 +1,5 @@
 // Package slots says which row of a buffer each slot of a table is for, and which rows to give up
-// first. It knows nothing of their bytes, takes no lock, and costs 18 bytes a slot.
+// first. It knows nothing of their bytes, takes no lock, and costs 20 bytes a slot.
 //
 // A slot is free, or it seats one row. A lease or a copy pins it, and then it keeps its row.
 package slots
@@ -19,6 +19,7 @@ type Table struct {
 	seated int
 	free   int32 // the first of a list through slot.used, if seated is less than all
 
+	epoch   *epoch   // nil until Missing needs it
 	victims []victim // the next few, the stalest last
 }
 
@@ -78,8 +79,43 @@ func (t *Table) FindAll(rows []int32) []int32 {
 	return found
 }
 
+// A Memo has the slots of one list of rows, for as long as those stay where they are. A task would otherwise
+// look each up several times. The zero Memo has nothing.
+type Memo struct {
+	epoch *epoch
+	slots []int32
+}
+
+// An epoch of a table lasts until a row leaves its slot.
+type epoch struct{ _ byte }
+
+// Recall returns FindAll of the rows that memo is for, or nil if one is not seated. The result must not be changed.
+func (t *Table) Recall(rows []int32, memo *Memo) []int32 {
+	if t.epoch == nil {
+		t.epoch = new(epoch)
+	}
+	if memo.epoch != t.epoch {
+		var found []int32
+		for i, row := range rows {
+			slot := t.Find(row)
+			if slot == None {
+				return nil
+			}
+			if i == 0 {
+				found = make([]int32, len(rows))
+			}
+			found[i] = slot
+		}
+		*memo = Memo{t.epoch, found}
+	}
+	return memo.slots
+}
+
 // Missing returns how many of rows are not seated.
 func (t *Table) Missing(rows []int32) (n int) {
+	if t.seated == 0 {
+		return len(rows)
+	}
 	for _, row := range rows {
 		if t.Find(row) == None {
 			n++
@@ -88,18 +124,21 @@ func (t *Table) Missing(rows []int32) (n int) {
 	return n
 }
 
-// Use notes a use of some rows, and seats those that need it. There have to be enough free slots. They
-// are taken in order, so rows that arrive in a new table are one run.
-func (t *Table) Use(rows []int32, now uint64) {
+// Seat gives a slot to each of rows that has none, and there have to be enough. They are taken in order, so rows
+// that arrive in a new table are one run.
+func (t *Table) Seat(rows []int32, now uint64) {
 	for _, row := range rows {
-		at := t.place(row)
-		if t.index[at] == 0 {
-			i := t.free
+		if at, i := t.place(row), t.free; t.index[at] == 0 {
 			t.free, t.index[at], t.seated = int32(t.slots[i].used), i+1, t.seated+1
 			t.slots[i] = slot{row: row, used: uint32(now)}
-			continue
 		}
-		s := &t.slots[t.index[at]-1]
+	}
+}
+
+// Use notes a use of some slots.
+func (t *Table) Use(slots []int32, now uint64) {
+	for _, i := range slots {
+		s := &t.slots[i]
 		if s.used != uint32(now) && s.pins%onePin < onePin-1 {
 			s.pins++
 		}
@@ -119,12 +158,13 @@ func (t *Table) Pin(slots []int32, n int32) {
 // Drop frees the slots of some rows, which are seated and not pinned.
 func (t *Table) Drop(rows []int32) {
 	for _, row := range rows {
+		t.epoch = nil
 		hole := t.place(row)
 		i := t.index[hole] - 1
 		// Later entries move up into the hole, or a search for them would end there.
 		for at := t.after(hole); t.index[at] != 0; at = t.after(at) {
 			home := t.home(t.slots[t.index[at]-1].row)
-			if (hole-home+len(t.index))%len(t.index) < (at-home+len(t.index))%len(t.index) {
+			if uint(hole-home) < uint(at-home) { // going round from home, the hole comes first
 				t.index[hole], hole = t.index[at], at
 			}
 		}
@@ -184,7 +224,7 @@ func (t *Table) Resize(n int, from, to []int32) {
 		t.slots[to[i]] = t.slots[from[i]]
 	}
 	old := t.slots
-	t.slots, t.index, t.victims = make([]slot, n), make([]int32, n+n/2+1), nil
+	t.slots, t.index, t.victims, t.epoch = make([]slot, n), make([]int32, 2*n), nil, nil
 	for i := copy(t.slots, old); i < n; i++ {
 		t.slots[i].row = None
 	}

@@ -15,6 +15,7 @@
 package deps
 
 import (
+	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/box/treap"
 	"github.com/residency/residency/region"
 )
@@ -66,14 +67,20 @@ type Table[T, N any] struct {
 	graph       Graph[T, N]
 	byKey       map[key]*Set[T, N]
 	trees       map[uint64]*tree[T, N] // by buffer
-	total, idle int
-	lastID      uint64 // of a node of a tree
+	total, idle int                    // sets, by weight
+	lastID      uint64                 // of a node of a tree
 }
 
 // SpareSets is how many idle sets may stay beyond the number of others. With none, a loop would
 // make its sets again whenever the runtime caught up (BenchmarkTaskEmpty); with no bound, ranges
 // that never repeat would fill the heap (TestMemoryStaysFlat).
 const SpareSets = 8192
+
+// weight returns how many sets s counts as, going by its memory.
+func (s *Set[T, N]) weight() int {
+	_, rows := box.RowsOf(s.shape)
+	return 1 + len(rows)/16
+}
 
 // NewTable returns an empty table.
 func NewTable[T, N any](g Graph[T, N]) Table[T, N] {
@@ -109,7 +116,7 @@ func (t *Table[T, N]) Enter(u *Use[T, N], seq int64, buffer uint64, shape region
 		t.insert(buffer, n)
 		s = &n.Value
 	} else if s.uses == 0 {
-		t.idle--
+		t.idle -= s.weight()
 	}
 	s.uses++
 	u.Seq, u.Set = seq, s
@@ -122,7 +129,7 @@ func (t *Table[T, N]) insert(buffer uint64, n *treap.Node[Set[T, N]]) {
 	t.trees[buffer].insert(n)
 	k := key{buffer, n.Value.shape.Bounds()}
 	n.Value.sameKey, t.byKey[k] = t.byKey[k], &n.Value
-	t.total++
+	t.total += n.Value.weight()
 }
 
 // Record makes later tasks follow u. A task's uses are recorded only after Follow has been called
@@ -162,7 +169,7 @@ func (t *Table[T, N]) Remove(u *Use[T, N]) {
 	}
 	s.uses--
 	if s.uses == 0 {
-		t.idle++
+		t.idle += s.weight()
 	}
 	if t.idle > t.total-t.idle+SpareSets {
 		t.DropIdle()
