@@ -114,3 +114,39 @@ func growTogether(w *world, n int) int {
 	w.leastOverLink(0)
 	return n * buffers
 }
+
+// BenchmarkRows times the bookkeeping of rows by index that all miss, in a new table and in a full one.
+func BenchmarkRows(b *testing.B) {
+	const rows, width = 160_000, 16
+	for name, room := range map[string]int{"new": 0, "full": 3 * rows} {
+		b.Run(name, func(b *testing.B) {
+			t, rng := tracker.New(), rand.New(rand.NewPCG(1, 2))
+			gpu := testdev.Must(t.Attach(newCounter(plain), tracker.Budget(4*rows*width)))(b)
+			buf := testdev.Must(tracker.Register(t, make([]byte, 8*rows*width)))(b)
+			best := map[string]time.Duration{}
+			take := func(name string, m *tracker.Memory, access func(tracker.Rows) tracker.Access, order []int) {
+				indexes := make([]int32, len(order))
+				for i, row := range order {
+					indexes[i] = int32(row)
+				}
+				began := time.Now()
+				testdev.Must(m.Acquire(b.Context(), access(buf.Rows(width, indexes))))(b).Release()
+				if took := time.Since(began); best[name] == 0 || took < best[name] {
+					best[name] = took
+				}
+			}
+			for b.Loop() {
+				order := rng.Perm(8 * rows)
+				testdev.OK(b, gpu.Evict(b.Context(), buf))
+				take("fill", gpu, tracker.Rows.Read, order[rows:][:room])
+				take("read", gpu, tracker.Rows.Read, order[:rows])
+				take("write", gpu, tracker.Rows.ReadWrite, order[:rows])
+				take("down", t.Host(), tracker.Rows.Read, order[:rows])
+			}
+			for _, name := range []string{"read", "write", "down"} {
+				b.ReportMetric(float64(best[name])/rows, name+"-ns/row")
+			}
+			testdev.OK(b, t.Close(b.Context()))
+		})
+	}
+}

@@ -18,7 +18,7 @@ import (
 
 // A seatSearch is how far a group of rows has come, over the attempts of its request.
 type seatSearch struct {
-	missing   int        // rows with no slot, at this attempt
+	missing   []int32    // rows with no slot, at this attempt
 	now       uint64     // when it was granted
 	cleanOnly bool       // a write-back has failed
 	refused   []*Replica // tables that cannot seat it
@@ -140,11 +140,11 @@ func (g *group) readyTableLocked() error {
 		return q.conflictLocked(g.first(), r, false)
 	}
 	_, rows := box.RowsOf(g.shape)
-	missing := 0
+	g.seats.missing = nil
 	if l := g.first().src.list(); len(g.parts) > 1 || t.Recall(l.indexes, &l.seated) == nil {
-		missing = t.Missing(rows)
+		g.seats.missing = t.Missing(rows)
 	}
-	g.seats.missing = missing
+	missing := len(g.seats.missing)
 	if missing <= t.Free() {
 		return nil
 	}
@@ -266,10 +266,10 @@ func (r *Replica) largerLocked(n int, cold room.Cold) *Lack {
 // seatLocked gives each row of g a slot, once its table is ready.
 func (g *group) seatLocked() {
 	g.seats.now = g.replica.memory.Room.Now()
-	// The claim on a shared buffer may have freed the slots of rows that another process wrote.
-	if t := g.replica.table; g.seats.missing > 0 || g.replica.st.buf.Guard != nil {
-		_, rows := box.RowsOf(g.shape)
-		t.Seat(rows, g.seats.now)
-		t.missed += g.seats.missing
+	t, missing := g.replica.table, g.seats.missing
+	if _, rows := box.RowsOf(g.shape); g.replica.st.buf.Guard != nil { // its claim frees the slots of rows that another process wrote
+		missing = t.Missing(rows)
 	}
+	t.Seat(missing, g.seats.now)
+	t.missed += len(missing)
 }

@@ -47,6 +47,31 @@ func (c *cursor) seek(row int32) bool {
 	return l.rows[c.at] == row
 }
 
+// matching returns how many of rows, from the first, are the rows from c's own on and have its code. It stays
+// within one leaf.
+func (c *cursor) matching(rows []int32) int {
+	l, n := c.list.leaves[c.leaf], 1
+	for c.at+n < int(l.n) && n < len(rows) && l.rows[c.at+n] == rows[n] && l.codes[c.at+n] == l.codes[c.at] {
+		n++
+	}
+	return n
+}
+
+// before returns how many of rows, the first of which seek has not found, come before c's own and below a limit.
+func (c *cursor) before(rows []int32, limit int64) int {
+	if !c.ended() {
+		limit = min(limit, int64(c.row()))
+	}
+	if len(rows) == 1 || int64(rows[len(rows)-1]) < limit {
+		return len(rows)
+	}
+	n := 1
+	for int64(rows[n]) < limit {
+		n++
+	}
+	return n
+}
+
 // seekWide is seek for a row that may be past any that can be listed.
 func (c *cursor) seekWide(row int64) {
 	if row > math.MaxInt32 {
@@ -68,8 +93,8 @@ func (c *cursor) next() {
 	}
 }
 
-// insert adds the row that seek has not found.
-func (c *cursor) insert(row int32, code uint8) {
+// insert adds as many of rows as fit in one step, and returns that number. They all come before c's own.
+func (c *cursor) insert(rows []int32, code uint8) int {
 	list := c.list
 	if c.ended() {
 		if c.leaf == 0 || list.leaves[c.leaf-1].n == leafRows {
@@ -87,9 +112,22 @@ func (c *cursor) insert(row int32, code uint8) {
 			l, c.leaf, c.at = upper, c.leaf+1, c.at-half
 		}
 	}
-	copy(l.rows[c.at+1:], l.rows[c.at:l.n])
-	copy(l.codes[c.at+1:], l.codes[c.at:l.n])
-	l.rows[c.at], l.codes[c.at], l.n = row, code, l.n+1
+	n := min(len(rows), leafRows-int(l.n))
+	copy(l.rows[c.at+n:], l.rows[c.at:l.n])
+	copy(l.codes[c.at+n:], l.codes[c.at:l.n])
+	copy(l.rows[c.at:], rows[:n])
+	c.recode(n, code)
+	l.n += int32(n)
+	return n
+}
+
+// recode gives a code to n rows of c's leaf, from its own on, and goes to the last of them.
+func (c *cursor) recode(n int, code uint8) {
+	codes := c.list.leaves[c.leaf].codes[c.at:][:n]
+	for i := range codes {
+		codes[i] = code
+	}
+	c.at += n - 1
 }
 
 // take moves the rows of o, from an index on, to the end of l.
@@ -99,14 +137,14 @@ func (l *leaf) take(o *leaf, from int32) {
 	l.n, o.n = l.n+o.n-from, from
 }
 
-// remove takes out the row that seek has found. Neighbours merge, or a list that has been long
+// remove takes out n rows of c's leaf, from its own on. Neighbours merge, or a list that has been long
 // would keep its memory.
-func (c *cursor) remove() {
+func (c *cursor) remove(n int) {
 	list := c.list
 	l := list.leaves[c.leaf]
-	copy(l.rows[c.at:], l.rows[c.at+1:l.n])
-	copy(l.codes[c.at:], l.codes[c.at+1:l.n])
-	l.n--
+	copy(l.rows[c.at:], l.rows[c.at+n:l.n])
+	copy(l.codes[c.at:], l.codes[c.at+n:l.n])
+	l.n -= int32(n)
 	if c.leaf > 0 && list.leaves[c.leaf-1].n+l.n <= leafRows*7/8 {
 		before := list.leaves[c.leaf-1]
 		c.at += int(before.n)

@@ -62,10 +62,10 @@ func (x *codedRows[R]) codeOf(s Set[R]) (code uint8, ok bool) {
 	return uint8(i), i >= 0
 }
 
-// uncount takes one row off a code.
-func (x *codedRows[R]) uncount(code uint8) {
-	x.count--
-	if x.sets[code].rows--; x.sets[code].rows == 0 {
+// uncount takes n rows off a code.
+func (x *codedRows[R]) uncount(code uint8, n int) {
+	x.count -= n
+	if x.sets[code].rows -= n; x.sets[code].rows == 0 {
 		x.sets[code].set = Set[R]{} // or it would keep its replicas alive
 	}
 }
@@ -93,8 +93,9 @@ type rowWalk[R Replica] struct {
 	latest *rowGroup[R]
 
 	// The piece that was looked up last.
-	at region.Range
-	in piece[R]
+	at      region.Range
+	in      piece[R]
+	rowsEnd int64 // the first row that ends past it
 }
 
 // A visitFunc is passed along, since in a field it would escape to the heap, and all its callers' variables too.
@@ -138,6 +139,7 @@ func (w *rowWalk[R]) flush(visit visitFunc[R]) bool {
 func (w *rowWalk[R]) plainSet(r region.Range) (Set[R], bool) {
 	if r.Lo < w.at.Lo || r.Lo >= w.at.Hi {
 		w.at, w.in, _ = w.p.byLo.Get(r.Lo)
+		w.rowsEnd = w.at.Hi / max(1, w.width)
 	}
 	return w.in.set, w.in.band == nil && r.Hi <= w.at.Hi
 }
@@ -174,17 +176,21 @@ func (w *rowWalk[R]) run(r region.Range, visit visitFunc[R]) bool {
 	return w.gap(r, visit)
 }
 
+// list goes by stretches of rows that lie side by side in a leaf, or between two of its rows.
 func (w *rowWalk[R]) list(rows []int32, visit visitFunc[R]) bool {
 	x := &w.p.rows
 	c := cursor{list: &x.rowList}
-	for i, row := range rows {
-		bytes := region.Range{Lo: int64(row) * w.width, Hi: (int64(row) + 1) * w.width}
+	for i, n := 0, 0; i < len(rows); i += n {
+		bytes := region.Range{Lo: int64(rows[i]) * w.width, Hi: (int64(rows[i]) + 1) * w.width}
 		var s Set[R]
 		var whole bool
-		if whole = c.seek(row); whole {
-			s = x.sets[*c.code()].set
-		} else if s, whole = w.plainSet(bytes); !whole {
-			if !w.gap(bytes, visit) {
+		if c.seek(rows[i]) {
+			s, n = x.sets[*c.code()].set, c.matching(rows[i:])
+			c.at += n - 1
+		} else if s, whole = w.plainSet(bytes); whole {
+			n = c.before(rows[i:], w.rowsEnd)
+		} else {
+			if n = 1; !w.gap(bytes, visit) {
 				return false
 			}
 			continue
@@ -193,9 +199,9 @@ func (w *rowWalk[R]) list(rows []int32, visit visitFunc[R]) bool {
 		case g == nil:
 			return false
 		case len(g.rows) == i: // it has all so far, so it needs no memory of its own
-			g.rows = rows[: i+1 : i+1]
+			g.rows = rows[: i+n : i+n]
 		default:
-			g.rows = append(g.rows, row)
+			g.rows = append(g.rows, rows[i:i+n]...)
 		}
 	}
 	return true
@@ -223,8 +229,8 @@ func (p *pieces[R]) uncodeEdges(b box.Box) {
 		for _, off := range [...]int64{r.Lo, r.Hi} {
 			if c := x.from(off); !c.ended() && x.bytesOf(c.row()).Lo < off {
 				p.put(box.Row(x.bytesOf(c.row())), x.sets[*c.code()].set)
-				x.uncount(*c.code())
-				c.remove()
+				x.uncount(*c.code(), 1)
+				c.remove(1)
 			}
 		}
 		return true
@@ -236,30 +242,36 @@ func (p *pieces[R]) putRows(b box.Box, s Set[R]) {
 	x := &p.rows
 	x.width = b.Width
 	code, hasCode := x.codeOf(s)
-	c, under := cursor{list: &x.rowList}, rowWalk[R]{p: p}
-	for _, row := range b.List() {
-		had := c.seek(row)
-		if had {
-			x.uncount(*c.code())
-		}
-		hidden, plain := under.plainSet(x.bytesOf(row))
+	c, under := cursor{list: &x.rowList}, rowWalk[R]{p: p, width: x.width}
+	for rows := b.List(); len(rows) > 0; {
+		n, had := 1, c.seek(rows[0])
+		hidden, plain := under.plainSet(x.bytesOf(rows[0]))
 		same := plain && hidden.Equal(s)
-		if !same && (!hasCode || under.at.Len() <= x.width) { // a code would leave small pieces behind for good
-			p.put(box.Row(x.bytesOf(row)), s)
+		switch {
+		case !same && (!hasCode || under.at.Len() <= x.width): // a code would leave small pieces behind for good
+			p.put(box.Row(x.bytesOf(rows[0])), s)
 			same, under.at = true, region.Range{}
+		case plain && had:
+			for n = c.matching(rows); int64(rows[n-1]) >= under.rowsEnd; {
+				n--
+			}
+		case plain:
+			n = c.before(rows, under.rowsEnd)
+		}
+		if had {
+			x.uncount(*c.code(), n)
 		}
 		switch {
 		case same && had:
-			c.remove()
-			continue
-		case same:
-			continue
+			c.remove(n)
 		case had:
-			*c.code() = code
-		default:
-			c.insert(row, code)
+			c.recode(n, code)
+		case !same:
+			n = c.insert(rows[:n], code)
 		}
-		x.count++
-		x.sets[code] = codedSet[R]{s, x.sets[code].rows + 1}
+		if rows = rows[n:]; !same {
+			x.count += n
+			x.sets[code] = codedSet[R]{s, x.sets[code].rows + n}
+		}
 	}
 }
