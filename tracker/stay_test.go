@@ -123,3 +123,34 @@ func TestAMoveThatFailsLosesNothing(t *testing.T) {
 		}
 	}
 }
+
+// One of the set grows in place, then moves for another, and then the acquire fails.
+func TestAFailedSetTakesBackNoGrowthOfAReplicaThatHasMoved(t *testing.T) {
+	const steps = 10
+	for _, n := range []int{3, 5, 8} {
+		for failing := 2; failing <= steps; failing++ {
+			w := simWorldOf(t, 1, sim.Config{Align: 128}, tracker.Budget(512*kib))
+			m, bufs, step := w.d[0], make([]*buffer, n), 440*kib/n/steps&^127
+			for i := range bufs {
+				bufs[i] = w.register(steps * step)
+			}
+			for hi := step; hi <= steps*step; hi += step {
+				var set []tracker.Access
+				for _, b := range bufs {
+					set = append(set, b.ReadWrite(0, hi))
+				}
+				if hi == failing*step {
+					w.sims[0].Fail(sim.Fault{Ops: sim.Upload})
+					w.is(w.toucher(m, set...).wait(), sim.ErrInjected)
+				}
+				ls, err := m.AcquireAll(w.ctx, set...)
+				w.ok(err)
+				for i, b := range bufs {
+					w.same(w.peek(m, b, ls[i], 0, int64(hi)), b.want[:hi])
+					w.store(m, b, ls[i], 0, hi, byte(hi/step+i))
+				}
+				ls.Release()
+			}
+		}
+	}
+}

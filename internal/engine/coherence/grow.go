@@ -3,6 +3,7 @@ package coherence
 import (
 	"slices"
 
+	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/region"
@@ -164,11 +165,11 @@ func (g *group) appendLocked() *Replica {
 
 // extendLocked is Replica.extendLocked that q can take back. It takes no room that another request waits for.
 func (q *Request) extendLocked(r *Replica, s region.Shape) bool {
-	e := extension{r, r.shape, s, r.block().Offset(), r.block().Size(), r.cost()}
+	e := extension{r: r, from: r.shape, to: s, offset: r.block().Offset(), size: r.block().Size(), cost: r.cost()}
 	if r.memory.Room.Behind(&q.Asker, 0) != nil || !r.extendLocked(s) {
 		return false
 	}
-	if r.cost() > e.cost {
+	if e.mem, e.start = r.mem, r.start; r.cost() > e.cost {
 		q.extended = append(q.extended, e)
 	}
 	return true
@@ -209,6 +210,10 @@ type extension struct {
 	r                  *Replica
 	from, to           region.Shape
 	offset, size, cost int64 // of the block before
+
+	// Where r lay afterwards.
+	mem   device.Mem
+	start int64
 }
 
 // Shrink takes back the growths of q, which has failed.
@@ -218,11 +223,14 @@ func (q *Request) Shrink() {
 	}
 }
 
-// undo does nothing if the replica has come into use, or has bytes in its new part.
+// undo does nothing if the replica has moved or come into use, or has bytes in its new part.
 func (e extension) undo() {
 	r, st := e.r, e.r.st
 	st.mu.Lock()
 	defer st.mu.Unlock()
+	if r.phase != live || r.mem != e.mem || r.start != e.start {
+		return
+	}
 	if !r.idleLocked() || !r.shape.Equal(e.to) || r.totals.Valid > st.valid.Count(e.from, func(c validSet) bool { return c.Has(r) }) || r.shutLocked() {
 		return
 	}

@@ -61,7 +61,7 @@ func (g *group) slidLocked(r *Replica) region.Range {
 func (e *Eviction) slideLocked() error {
 	r, st, s := e.Replica, e.Replica.st, e.slide
 	kept := region.Contiguous(s.from.Intersect(s.to))
-	if r.shape.Bounds() != s.from || st.valid.Any(kept, func(c validSet) bool { return c.Has(r) && !r.hasFallback(c) }) {
+	if r.shape.Bounds() != s.from || r.tear() != nil || st.valid.Any(kept, func(c validSet) bool { return c.Has(r) && !r.hasFallback(c) }) {
 		return ErrInUse
 	}
 	st.removeGrantsLocked(r)
