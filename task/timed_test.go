@@ -43,7 +43,10 @@ func (m machine) run(t *testing.T, f func(*world)) {
 		for _, slowness := range m.slowness {
 			devices = append(devices, sim.New(sim.Config{Timing: &sim.Timing{
 				Upload: m.link, Download: m.link,
-				Kernel: func(_ string, c *device.Call) time.Duration {
+				Kernel: func(name string, c *device.Call) time.Duration {
+					if name == "residency_rows" { // the library's own
+						return 0
+					}
 					return time.Duration(float64(device.Scalar[int64](c, len(c.Args)-1)) * slowness)
 				},
 			}}))

@@ -69,7 +69,8 @@ func (d *dock) takeTurn(ctx context.Context) error {
 
 func (d *dock) endTurn() { <-d.turn }
 
-// errNoDock says that there is no room for a dock, or no kernel. Nothing was copied.
+// errNoDock says that there is no room for a dock, or that its kernel is missing or has failed. The rows
+// have to be copied without it.
 var errNoDock = errors.New("transfer: no dock")
 
 // inLoads gives use the rows of r, as many at a time as the dock holds.
@@ -121,7 +122,7 @@ func (d *dock) make(size int64) bool {
 		d.mem, err = d.dev.Alloc(device.Allocation{Size: size})
 	}
 	if err != nil {
-		d.config.Log.Warn("scattered rows are copied one by one", "device", d.dev.Info().Name, "error", err)
+		d.warn(err)
 		d.mem = nil
 		d.config.Budget.Unreserve(d.reserved.Swap(0))
 	}
@@ -207,7 +208,17 @@ func (d *dock) move(mem device.Mem, places List, width int64, gathers bool) erro
 			},
 		}))
 	}
-	return b.wait()
+	if err := b.wait(); err != nil {
+		d.warn(err)
+		return errNoDock
+	}
+	return nil
+}
+
+func (d *dock) warn(err error) {
+	if d.dev.Err() == nil {
+		d.config.Log.Warn("scattered rows are copied one by one", "device", d.dev.Info().Name, "error", err)
+	}
 }
 
 // moveRows is the kernel of dock.cl, for sim.
