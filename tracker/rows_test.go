@@ -2,12 +2,15 @@ package tracker_test
 
 import (
 	"container/list"
+	"context"
 	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sort"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/region"
@@ -307,4 +310,106 @@ func TestRowsThatCannotBeSavedStay(t *testing.T) {
 	_ = w.refuses(m, b.Rows(kib, spaced(1, 1000, 2)).Read(), sim.ErrInjected)
 	w.sims[0].Heal()
 	w.read(w.h, b, 0, b.Len())
+}
+
+func TestSmallTablesThatShareAnAllocationMakeRoom(t *testing.T) {
+	w := simWorld(t, tracker.Budget(mib))
+	m, bufs := w.d[0], make([]*buffer, 400)
+	for i := range bufs {
+		bufs[i] = w.register(4 * kib)
+		w.writeRows(m, bufs[i], 128, spaced(0, 32, 1), byte(i))
+		w.write(m, w.register(kib), 0, kib, 1)
+	}
+	for _, b := range bufs {
+		w.read(w.h, b, 0, b.Len())
+	}
+}
+
+func TestASetDoesNotEvictItsOwnRowsForItsRanges(t *testing.T) {
+	w := simWorld(t, tracker.Budget(mib))
+	m, b, other := w.d[0], w.register(8*mib), w.register(300*kib)
+	for i := range 9 {
+		w.readRows(m, b, kib, spaced(i, 100, 80))
+	}
+	w.moves(300*kib, 0, func() {
+		w.ok(w.toucher(m, b.Rows(kib, spaced(0, 100, 80)).Read(), other.Read(0, other.Len())).wait())
+	})
+}
+
+// promptly checks that an acquire gives an error, or nil, without waiting for its context to end.
+func (w *world) promptly(m *tracker.Memory, a tracker.Access, want error) {
+	w.Helper()
+	ctx, stop := context.WithTimeout(w.ctx, 10*time.Second)
+	defer stop()
+	l, err := m.Acquire(ctx, a)
+	l.Release()
+	w.is(err, want)
+	w.ok(ctx.Err())
+}
+
+func TestARowThatWaitsForAUsersEventIsNoVictim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := simWorld(t, tracker.Budget(mib))
+		m, b, ev := w.d[0], w.register(8*mib), make(userEvent)
+		defer close(ev)
+		w.writeRows(m, b, kib, spaced(0, 100, 80), 1)
+		w.acquire(w.d[1], b.Rows(kib, spaced(0, 100, 80)).Write()).ReleaseAfter(ev)
+		for i := 1; i < 30; i++ {
+			w.promptly(m, b.Rows(kib, spaced(i, 100, 80)).Write(), nil)
+		}
+	})
+}
+
+// withBusyTable gives f a table that fills the budget, and rows on which a command runs until f returns.
+func withBusyTable(t *testing.T, f func(w *world, b *buffer, busy tracker.Rows)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := simWorld(t, tracker.Budget(mib))
+		b, _ := w.fullTable(w.d[0])
+		busy := b.Rows(kib, spaced(0, 800, 7))
+		defer w.sims[0].Stall(sim.Mark).Resume()
+		w.acquire(w.d[0], busy.Read()).ReleaseAfter(w.mark(w.d[0]))
+		f(w, b, busy)
+	})
+}
+
+func TestALongKernelOnRowsDoesNotHoldUpAnAcquireThatHasAnIdleVictim(t *testing.T) {
+	withBusyTable(t, func(w *world, _ *buffer, _ tracker.Rows) {
+		for range 4 {
+			w.promptly(w.d[0], w.register(24*kib).Read(0, 24*kib), nil)
+		}
+	})
+}
+
+func TestAPrefetchThatWaitsForSlotsHoldsUpNobody(t *testing.T) {
+	for _, ofRows := range []bool{true, false} {
+		withBusyTable(t, func(w *world, b *buffer, busy tracker.Rows) {
+			m, a := w.d[0], b.Rows(kib, spaced(1, 400, 7)).Read()
+			if !ofRows {
+				a = w.register(400*kib).Read(0, 400*kib)
+			}
+			w.ok(m.Prefetch(w.ctx, a))
+			synctest.Wait()
+			defer w.acquire(w.h, b.Write(8*mib-1, 8*mib)).Release()
+			w.promptly(m, b.Read(8*mib-1, 8*mib).Try(), tracker.ErrBusy)
+			w.promptly(m, busy.Read(), nil)
+		})
+	}
+}
+
+func TestRowsCrossWithoutTheDockIfThatFails(t *testing.T) {
+	for _, f := range []sim.Fault{{Ops: sim.Launch}, {Ops: sim.Launch, Late: true}, {Ops: sim.Build}, {Ops: sim.Alloc}} {
+		w := simWorld(t, tracker.Budget(mib))
+		m, b := w.d[0], w.register(8*mib)
+		w.writeRows(m, b, kib, spaced(0, 900, 2), 1)
+		fired := w.sims[0].Fail(f)
+		for range 20 {
+			w.sims[0].Fail(f)
+		}
+		w.readRows(w.h, b, kib, spaced(0, 450, 4))
+		w.writeRows(w.h, b, kib, spaced(2, 300, 6), 2)
+		w.readRows(m, b, kib, spaced(0, 900, 2))
+		if w.sims[0].Heal(); !fired() {
+			t.Errorf("%+v met no call", f)
+		}
+	}
 }

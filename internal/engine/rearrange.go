@@ -17,6 +17,9 @@ import (
 func (m *Memory) rearrange(ctx context.Context, d *room.Demand, c *room.Choice, s *event.Stall) error {
 	var err error
 	if c.Table != nil {
+		if ok, err := m.awaitChosen(ctx, c, c.Busy, s); !ok {
+			return err
+		}
 		s.BeginCopies()
 		err = shrink(ctx, c.Table.(*coherence.Replica), c.By)
 	}
@@ -97,14 +100,18 @@ func awaitOrFetch(ctx context.Context, o *coherence.Obstacle, n *coherence.Need)
 
 // awaitSlots sees to what keeps q's rows from their slots.
 func (q *request) awaitSlots(d *coherence.Delay) error {
-	if q.mayPostpone(memoryOf(d.Memory)) {
+	m := d.Table.Memory()
+	switch {
+	case q.late && d.Obstacle != nil:
+		return &postponed{[]room.Replica{d.Table}}
+	case q.mayPostpone(memoryOf(m)):
 		return new(postponed)
 	}
 	var s event.Stall
 	s.BeginCopies()
 	err := awaitOrFetch(q.ctx, d.Obstacle, d.WriteBack)
 	if !q.late {
-		q.On(d.Memory).CountStall(s)
+		q.On(m).CountStall(s)
 	}
 	if d.Obstacle != nil || fault.CutShort(q.ctx, err) {
 		return err

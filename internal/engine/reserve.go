@@ -25,9 +25,12 @@ func (m *Memory) reserve(ctx context.Context, d *room.Demand, q *request) error 
 		}
 		var s event.Stall
 		switch {
-		case c.Table != nil && q != nil && q.mayPostpone(m):
-			return new(postponed)
 		case c.Table != nil || c.Moves != nil:
+			if q != nil {
+				if err := q.postponeFor(m, c); err != nil {
+					return err
+				}
+			}
 			err = m.rearrange(ctx, d, c, &s)
 		default:
 			if q != nil {
@@ -50,23 +53,31 @@ func (m *Memory) reserve(ctx context.Context, d *room.Demand, q *request) error 
 // one. A kernel can run for any time: TestLongKernelDoesNotHoldUpAnAcquireThatHasAnIdleVictim.
 const eventPatience = 100 * time.Millisecond
 
-// evictChosen evicts the victims of c, or returns nil once they have taken too long. It waits for
-// their events first, so that they serve leases meanwhile.
-func (m *Memory) evictChosen(ctx context.Context, d *room.Demand, c *room.Choice, s *event.Stall) error {
+// awaitChosen waits for the events of some replicas of c, which serve leases meanwhile. It reports
+// false after an error, or once they have taken too long.
+func (m *Memory) awaitChosen(ctx context.Context, c *room.Choice, replicas []room.Replica, s *event.Stall) (bool, error) {
 	patient := ctx
 	if c.PassedIdle {
 		var stop func()
 		patient, stop = context.WithTimeout(ctx, eventPatience)
 		defer stop()
 	}
-	for i := 0; c.Slow && i < len(c.Victims); i++ {
-		switch err := awaitCommitments(patient, c.Victims[i].(*coherence.Replica), s); {
+	for i := 0; c.Slow && i < len(replicas); i++ {
+		switch err := awaitCommitments(patient, replicas[i].(*coherence.Replica), s); {
 		case err != nil && ctx.Err() == nil:
 			m.mem.Room.SetStalled(true)
-			return nil
+			return false, nil
 		case err != nil:
-			return err
+			return false, err
 		}
+	}
+	return true, nil
+}
+
+// evictChosen evicts the victims of c, or returns nil once their events have taken too long.
+func (m *Memory) evictChosen(ctx context.Context, d *room.Demand, c *room.Choice, s *event.Stall) error {
+	if ok, err := m.awaitChosen(ctx, c, c.Victims, s); !ok {
+		return err
 	}
 	all := spareEvictions.Get().(*[]coherence.Eviction)
 	*all = evictionsOf(*all, c.Victims, coherence.ForRoom)

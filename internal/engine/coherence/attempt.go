@@ -39,6 +39,7 @@ func (q *Request) Attempt(ctx context.Context) error {
 	for again := err == nil; again; again = errors.Is(err, errRefused) {
 		err = q.placeLocked(ctx) // each group has a replica, or a plan for a new one
 		if err == nil && q.listPlanned() {
+			q.refreshRowsLocked()
 			return ErrUnallocated
 		}
 		if err == nil {

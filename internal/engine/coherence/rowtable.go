@@ -173,16 +173,33 @@ func (r *Replica) dropIdleGrantsLocked(now uint64) {
 }
 
 // Tail implements room.Replica.
-func (r *Replica) Tail(now uint64) (tail room.Tail) {
+func (r *Replica) Tail() (tail room.Tail) {
 	st, t := r.st, r.table // which never changes in a table
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if r.phase != live || r.inDoubtLocked() {
+	if !r.shrinksLocked() {
 		return tail
 	}
-	tail.Bytes, tail.Priority = r.cost()-r.memory.Room.Aligned(int64(r.leasedSlotsLocked())*t.width), st.priority
-	tail.Free, tail.ColdAt = min(tail.Bytes, r.cost()-r.memory.Room.Aligned(int64(t.Seated())*t.width)), t.ColdAt(now)
+	past := func(n int) int64 { return r.cost() - r.memory.Room.Aligned(int64(n)*t.width) }
+	tail.Bytes, tail.Priority = past(r.leasedSlotsLocked()), st.priority
+	tail.Free, tail.Idle = min(tail.Bytes, past(t.Seated())), min(tail.Bytes, past(r.pendingSlotsLocked()))
+	tail.ColdAt = t.ColdAt(r.memory.Room.Now())
 	return tail
+}
+
+// shrinksLocked reports whether r could give up the end of its block.
+func (r *Replica) shrinksLocked() bool {
+	return r.phase == live && r.block().Shrinks() && !r.inDoubtLocked()
+}
+
+// pendingSlotsLocked returns how many slots r has to keep until its pending leases have settled.
+func (r *Replica) pendingSlotsLocked() (n int) {
+	for i := 0; r.pending != nil && i < len(r.pending.records) && n < r.table.Len(); i++ {
+		if u := r.pending.records[i]; !u.settled {
+			n = max(n, int(u.g.seating().count))
+		}
+	}
+	return n
 }
 
 // leasedSlotsLocked returns how many slots r has to keep for its leases, and at least one.

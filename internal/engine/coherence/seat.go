@@ -7,6 +7,7 @@ import (
 	"github.com/residency/residency/internal/alloc"
 	"github.com/residency/residency/internal/box"
 	"github.com/residency/residency/internal/engine/room"
+	"github.com/residency/residency/region"
 )
 
 // This file finds slots for the rows of a group. It takes the first of these that will do:
@@ -30,7 +31,7 @@ var errRefused = errors.New("tracker: the table cannot seat the rows")
 // A Delay is the result of an attempt that needs slots which are about to be free. It has an obstacle to wait for,
 // or else a write-back to meet, which Met has to follow.
 type Delay struct {
-	Memory    *Memory
+	Table     *Replica
 	Obstacle  *Obstacle
 	WriteBack *Need
 	search    *seatSearch
@@ -164,12 +165,12 @@ func (g *group) readyTableLocked() error {
 	victims := g.victimsLocked(missing - t.Free())
 	if len(victims) < missing-t.Free() {
 		if o := r.unpinningLocked(); o != nil && !r.inDoubtLocked() && !g.seats.cleanOnly {
-			return &Delay{Memory: r.memory, Obstacle: o}
+			return &Delay{Table: r, Obstacle: o}
 		}
 		return errRefused
 	}
 	if n := r.evictRowsLocked(victims); n != nil {
-		return &Delay{Memory: r.memory, WriteBack: n, search: g.seats}
+		return &Delay{Table: r, WriteBack: n, search: g.seats}
 	}
 	return nil
 }
@@ -182,11 +183,36 @@ func (g *group) victimsLocked(n int) []int32 {
 	own := t.FindAll(rows)
 	t.Pin(own, 1)
 	defer t.Pin(own, -1)
-	if !g.seats.cleanOnly {
-		return t.Stalest(n, now)
+	for look := n; ; look *= 2 {
+		stalest := t.Stalest(look, now)
+		if victims := g.evictableLocked(stalest); len(victims) >= n || len(stalest) < look {
+			return victims[:min(n, len(victims))]
+		}
 	}
-	_, clean := r.rowsWithLocked(t.Stalest(t.Len(), now), r.wouldLose)
-	return clean[:min(n, len(clean))]
+}
+
+// evictableLocked leaves out those of some rows whose write-back would fail, or might wait for an event that
+// is not certain to end. That event may be waiting for g.
+func (g *group) evictableLocked(rows []int32) []int32 {
+	r := g.replica
+	if g.seats.cleanOnly {
+		_, rows = r.rowsWithLocked(rows, r.wouldLose)
+	} else if width := r.table.width; r.inDoubtLocked() {
+		rows = slices.DeleteFunc(slices.Clone(rows), func(row int32) bool {
+			return r.st.awaitsWriteLocked(region.Contiguous(region.Range{Lo: int64(row) * width, Hi: int64(row+1) * width}))
+		})
+	}
+	return rows
+}
+
+// refreshRowsLocked makes the rows that q has in tables the last to go, since a table may shrink for q's new replicas.
+func (q *Request) refreshRowsLocked() {
+	for _, g := range q.groups {
+		if t := g.replica.rows(); t != nil && !g.planned {
+			_, rows := box.RowsOf(g.shape)
+			t.Refresh(rows, g.replica.memory.Room.Now())
+		}
+	}
 }
 
 // unpinningLocked returns the next thing that will take pins off r's slots by itself, or nil.

@@ -26,7 +26,7 @@ func (r *Replica) Shrink(bytes int64) *Shrinking {
 	st, t, in := r.st, r.table, r.memory.Room
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if r.phase != live || st.usable(r.memory) != nil {
+	if !r.shrinksLocked() || st.usable(r.memory) != nil {
 		return nil
 	}
 	r.dropIdleGrantsLocked(in.Now())
@@ -39,6 +39,9 @@ func (r *Replica) Shrink(bytes int64) *Shrinking {
 	n := min(most, t.Len()-t.Len()/shrinkShare)
 	if most >= t.Seated() { // no row has to go
 		n = max(n, t.Seated())
+	}
+	if pending := r.pendingSlotsLocked(); most >= pending { // nothing has to be waited for
+		n = max(n, pending)
 	}
 	return &Shrinking{r: r, slots: max(least, n)}
 }
@@ -54,7 +57,7 @@ func (s *Shrinking) Step() (*Obstacle, *Need, error) {
 	case s.need != nil && s.need.gaveUp:
 		return nil, nil, ErrInUse
 	case len(victims) == excess && !t.PinnedFrom(s.slots):
-	case o != nil:
+	case o != nil && !r.inDoubtLocked():
 		return o, nil, nil
 	default:
 		return nil, nil, ErrInUse

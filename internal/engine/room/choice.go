@@ -15,7 +15,7 @@ type Choice struct {
 	By    int64 // bytes that the table gives up
 
 	Victims []Replica
-	Busy    []Replica // those of them that commands or copies still use
+	Busy    []Replica // those of them, or the table, that commands or copies still use
 	Slow    bool      // one is busy, or needs a write-back
 	// PassedIdle says that a busy victim was preferred to an idle one, so it is not worth a long wait.
 	PassedIdle bool

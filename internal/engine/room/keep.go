@@ -86,13 +86,25 @@ func (s *search) shrinking() *Choice {
 	r.mu.Unlock()
 	var best *Choice
 	for _, rep := range tables {
-		switch t := rep.Tail(now); {
+		t := rep.Tail()
+		instead := s.scan.Done() && !slices.ContainsFunc(s.taken, func(v victim) bool { return v.Item == rep || v.Busy })
+		if instead && r.stalled.Load() {
+			t.Bytes, t.Free = t.Idle, min(t.Free, t.Idle)
+		}
+		choice := func(most int64) *Choice {
+			c := &Choice{Table: rep, By: min(most, need+d.More), Slow: true}
+			if c.By > t.Idle {
+				c.Busy, c.PassedIdle = []Replica{rep}, instead
+			}
+			return c
+		}
+		switch {
 		case rep == d.Grows:
 		case t.Free >= need || d.For == ForGrowth && t.Free > 0: // for a growth, moves will join the pieces
 			d.plans++
-			return &Choice{Table: rep, By: min(t.Free, need+d.More)}
+			return choice(t.Free)
 		case t.Bytes >= need && t.ColdAt <= before && t.Priority <= priority:
-			best, before = &Choice{Table: rep, By: min(t.Bytes, need+d.More)}, t.ColdAt
+			best, before = choice(t.Bytes), t.ColdAt
 		}
 	}
 	if best != nil {
@@ -105,6 +117,7 @@ func (s *search) shrinking() *Choice {
 type Tail struct {
 	Bytes    int64
 	Free     int64  // as many of those as it has in free slots
+	Idle     int64  // and as many as no command uses
 	ColdAt   uint64 // when the first rows that it would give up were last used; see Room.Now
 	Priority int
 }

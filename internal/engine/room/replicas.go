@@ -26,7 +26,7 @@ type Replica interface {
 	// Await stops hits on a replica. If that is in use, its release will call Eased.
 	Await() Standing
 	// Tail is asked only of a table.
-	Tail(now uint64) Tail
+	Tail() Tail
 }
 
 // A Slot is the room's part of a replica.

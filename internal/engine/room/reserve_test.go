@@ -167,4 +167,4 @@ func TestBlockThatIsTakenAndGivenBackMakesNoShortageFinal(t *testing.T) {
 	}
 }
 
-func (*fake) Tail(uint64) Tail { return Tail{} }
+func (*fake) Tail() Tail { return Tail{} }

@@ -19,7 +19,7 @@ type Table struct {
 	seated int
 	free   int32 // the first of a list through slot.used, if seated is less than all
 
-	epoch   *epoch   // nil until Missing needs it
+	epoch   *epoch   // nil until Recall needs it
 	victims []victim // the next few, the stalest last
 }
 
@@ -143,6 +143,15 @@ func (t *Table) Use(slots []int32, now uint64) {
 			s.pins++
 		}
 		s.used = uint32(now)
+	}
+}
+
+// Refresh makes those of rows that are seated as recent as a use would, but no more popular.
+func (t *Table) Refresh(rows []int32, now uint64) {
+	for _, row := range rows {
+		if i := t.Find(row); i != None {
+			t.slots[i].used = uint32(now)
+		}
 	}
 }
 
