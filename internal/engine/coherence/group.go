@@ -70,7 +70,7 @@ func (q *Request) formGroups() error {
 		for hi = lo + 1; hi < len(q.Parts) && q.Parts[hi].State == q.Parts[lo].State; {
 			hi++
 		}
-		joinRows(q.Parts[lo:hi])
+		joinRows(seatable(q.Parts[lo:hi]))
 	}
 	q.groups = slices.Grow(q.groups, len(groups))
 	for i := range groups {
@@ -86,6 +86,19 @@ func (q *Request) formGroups() error {
 		slices.SortStableFunc(q.groups, largestFirst)
 	}
 	return nil
+}
+
+// seatable returns the first part of each group among parts that has nothing but rows of one width. Any other
+// group lies in a range, which would have to reach all the rows that joined it.
+func seatable(parts []*Part) (firsts []*Part) {
+	for _, p := range parts {
+		l := p.src.list()
+		differs := func(o *Part) bool { return o.src.list() == nil || o.src.list().width != l.width }
+		if l != nil && p == p.group.first() && !slices.ContainsFunc(p.group.parts, differs) {
+			firsts = append(firsts, p)
+		}
+	}
+	return firsts
 }
 
 // joinOverlaps merges the groups of those among parts, which are of one buffer and in
