@@ -99,29 +99,82 @@ func TestBadRowsAreRefusedAtSubmit(t *testing.T) {
 // Launched tasks have leases on the neighbours that a growing buffer would move.
 func TestBuffersThatTasksGrowStayOnTheDevice(t *testing.T) {
 	const buffers, steps, step = 16, 50, 1024
-	for _, set := range []int{1, buffers} {
-		for _, waits := range []bool{false, true} {
-			t.Run(fmt.Sprint(set, waits), func(t *testing.T) {
-				machine{slowness: oneDevice, budget: buffers * steps * step * 4 * 5 / 4}.run(t, func(w *world) {
-					bufs := w.blocks(buffers, steps*step*4)
-					for n := step; n <= steps*step; n += step {
-						for some := range slices.Chunk(bufs, set) {
-							var args []task.Arg
-							for _, b := range some {
-								args = append(args, task.Data(b.ReadWrite(0, n)))
-							}
-							w.submit(lasting("a", 200*time.Microsecond, args...))
+	for _, c := range []struct {
+		set   int
+		waits bool
+	}{{1, false}, {1, true}, {buffers, false}, {buffers, true}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			machine{slowness: oneDevice, budget: buffers * steps * step * 4 * 5 / 4}.run(t, func(w *world) {
+				bufs := w.blocks(buffers, steps*step*4)
+				for n := step; n <= steps*step; n += step {
+					for some := range slices.Chunk(bufs, c.set) {
+						var args []task.Arg
+						for _, b := range some {
+							args = append(args, task.Data(b.ReadWrite(0, n)))
 						}
-						if waits {
-							w.wait()
-						}
+						w.submit(lasting("a", 200*time.Microsecond, args...))
 					}
-					w.wait()
-					if s := w.mems[0].Stats(); s.Downloaded > 0 {
-						t.Errorf("%d B went down, of %d", s.Downloaded, buffers*steps*step*4)
+					if c.waits {
+						w.wait()
 					}
-				})
+				}
+				w.wait()
+				if s := w.mems[0].Stats(); s.Downloaded > 0 {
+					t.Errorf("%d B went down, of %d", s.Downloaded, buffers*steps*step*4)
+				}
 			})
+		})
+	}
+}
+
+func TestACacheForEachLayerThatFitsStaysOnTheDevice(t *testing.T) {
+	const layers, steps, sequences, width = 32, 40, 4, 256
+	const size = steps * sequences * width * 4
+	for _, c := range []struct {
+		percent int64 // of the budget, in the end
+		spare   int   // how many times that the buffers have
+		waits   bool
+	}{{60, 1, false}, {60, 1, true}, {60, 8, false}, {30, 8, true}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			machine{slowness: oneDevice, budget: layers * size * 100 / c.percent}.run(t, func(w *world) {
+				bufs := w.blocks(layers, c.spare*size)
+				var rows []int32
+				for _, row := range rand.New(rand.NewPCG(1, 2)).Perm(c.spare * steps * sequences) {
+					rows = append(rows, int32(row))
+				}
+				for n := sequences; n <= steps*sequences; n += sequences {
+					for _, b := range bufs {
+						w.submit(lasting("a", 200*us, task.Data(b.Rows(width, rows[n-sequences:n]).Write()), task.Slots(0)))
+						w.submit(lasting("b", 200*us, task.Data(b.Rows(width, rows[:n]).Read()), task.Slots(0)))
+					}
+					if c.waits {
+						w.wait()
+					}
+				}
+				w.wait()
+				if s := w.mems[0].Stats(); s.Uploaded+s.Downloaded > 0 {
+					t.Errorf("%d B went up and %d down", s.Uploaded, s.Downloaded)
+				}
+			})
+		})
+	}
+}
+
+func TestTasksGiveUpExactlyTheirRows(t *testing.T) {
+	const width = 256
+	w := simWorld(t, 2, task.Config{})
+	a, b := register(w, ramp[uint32](8*width, 1)), register(w, ramp[uint32](8*width, 2))
+	step := blendRows(a.Rows(width, []int32{3, 1}), b.Rows(width, []int32{6, 4}), 2, width, 3)
+	step.Args[3] = task.Last(b.Rows(width, []int32{6, 4}).Read())
+	w.submit(step)
+	testdev.Must(w.rt.Fetch(w.ctx, a.Rows(width, []int32{3}).Read()))(t)
+	w.submit(task.Discard(a.Rows(width, []int32{7, 1}).Write()))
+	w.wait()
+	for row := range 8 {
+		l, err := w.tr.Host().Acquire(w.ctx, a.Read(row*width, (row+1)*width))
+		if l.Release(); errors.Is(err, tracker.ErrLost) != (row == 1 || row == 7) {
+			t.Errorf("row %d gave %v", row, err)
 		}
 	}
+	equal(w, contents(w, b), ramp[uint32](8*width, 2))
 }

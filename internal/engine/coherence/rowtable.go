@@ -98,8 +98,8 @@ func (t *rowTable) cut(b box.Box) (boxes []box.Box) {
 	return boxes
 }
 
-// rowsWithLocked returns those of some rows, in the same order, that have a byte whose set matches, and the others.
-func (r *Replica) rowsWithLocked(rows []int32, match func(validSet) bool) (with, without []int32) {
+// rowsWithoutLocked returns those of some rows, in the same order, that have no byte whose set matches.
+func (r *Replica) rowsWithoutLocked(rows []int32, match func(validSet) bool) (without []int32) {
 	width := r.table.width
 	var found []int32
 	r.st.valid.Each(box.ShapeOfRows(width, box.Listed(rows), false), func(b box.Box, c validSet) bool {
@@ -117,16 +117,14 @@ func (r *Replica) rowsWithLocked(rows []int32, match func(validSet) bool) (with,
 		return true
 	})
 	if found = box.Listed(found); len(found) == 0 {
-		return nil, rows
+		return rows
 	}
 	for _, row := range rows {
-		if _, ok := slices.BinarySearch(found, row); ok {
-			with = append(with, row)
-		} else {
+		if _, ok := slices.BinarySearch(found, row); !ok {
 			without = append(without, row)
 		}
 	}
-	return with, without
+	return without
 }
 
 // freeEmptySlotsLocked follows a change to the validity of b. Otherwise a row that has just been
@@ -143,8 +141,7 @@ func (r *Replica) freeEmptySlotsLocked(b box.Box) {
 	} else {
 		rows = t.UnpinnedWithin(b.Lo/t.width, (b.Bounds().Hi+t.width-1)/t.width)
 	}
-	_, empty := r.rowsWithLocked(rows, func(c validSet) bool { return c.Has(r) })
-	t.Drop(empty)
+	t.Drop(r.rowsWithoutLocked(rows, func(c validSet) bool { return c.Has(r) }))
 }
 
 // evictRowsLocked frees the slots of some rows that are not pinned. If only r has some of their bytes, it

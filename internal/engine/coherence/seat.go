@@ -196,7 +196,7 @@ func (g *group) victimsLocked(n int) []int32 {
 func (g *group) evictableLocked(rows []int32) []int32 {
 	r := g.replica
 	if g.seats.cleanOnly {
-		_, rows = r.rowsWithLocked(rows, r.wouldLose)
+		rows = r.rowsWithoutLocked(rows, r.wouldLose)
 	} else if width := r.table.width; r.inDoubtLocked() {
 		rows = slices.DeleteFunc(slices.Clone(rows), func(row int32) bool {
 			return r.st.awaitsWriteLocked(region.Contiguous(region.Range{Lo: int64(row) * width, Hi: int64(row+1) * width}))
@@ -275,7 +275,7 @@ func (r *Replica) largerLocked(n int, cold room.Cold) *Lack {
 	const turnovers = 4
 	st, t := r.st, r.table
 	size, final := int64(n)*t.width, int64(st.mostSlots(r.memory, t.width))*t.width
-	if n < t.Len()+t.Len()/4 {
+	if n < t.Len()+t.Len()/4 && size > r.memory.Room.Unused() { // too little to evict anything for
 		return nil
 	}
 	lack := r.elsewhereLocked(size, 0, final)
