@@ -80,11 +80,12 @@ func (r Rows) parts(mem device.Mem, host Host, d direction) (parts []Part) {
 		d.orient(&rect)
 		parts = append(parts, Part{Mem: mem, Host: host, Rect: rect, hostRows: rows})
 	}
-	for lo, hi := 0, 0; lo < r.len(); lo = hi {
-		hi = r.Dst.runEnd(lo, r.len())
+	for lo := 0; lo < r.len(); {
+		hi := r.Dst.runEnd(lo, r.len())
 		run := Rows{r.Width, List{Origin: r.Dst.at(lo, r.Width)}, List{r.Src.Origin, r.Src.Rows[lo:hi]}}
+		lo = hi
 		if host.File == nil && r.Width <= maxShortPart && run.Src.scattered(r.Width) {
-			add(Rect{Dst: run.Dst.Origin, Src: run.Src.Origin, Width: r.Width, Rows: int64(hi - lo), DstPitch: r.Width}, run.Src.Rows)
+			add(Rect{Dst: run.Dst.Origin, Src: run.Src.Origin, Width: r.Width, Rows: int64(run.len()), DstPitch: r.Width}, run.Src.Rows)
 			continue
 		}
 		for _, rect := range run.Rects() {

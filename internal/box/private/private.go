@@ -3,4 +3,8 @@ package private
 
 // These are set when region is initialised. They are functions of types that this package cannot
 // spell, and that package box gives.
-var ShapeDims, ShapeOfRows, ShapeRows any
+var (
+	ShapeDims   any
+	ShapeOfRows any
+	ShapeRows   any
+)

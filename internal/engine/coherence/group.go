@@ -66,11 +66,13 @@ func (q *Request) formGroups() error {
 		}
 		rest = rest[n:]
 	}
-	for lo, hi := 0, 0; len(q.Parts) > 1 && lo < len(q.Parts); lo = hi {
-		for hi = lo + 1; hi < len(q.Parts) && q.Parts[hi].State == q.Parts[lo].State; {
-			hi++
+	for rest := q.Parts; len(rest) > 1; {
+		n := 1
+		for n < len(rest) && rest[n].State == rest[0].State {
+			n++
 		}
-		joinRows(seatable(q.Parts[lo:hi]))
+		joinRows(seatable(rest[:n]))
+		rest = rest[n:]
 	}
 	q.groups = slices.Grow(q.groups, len(groups))
 	for i := range groups {

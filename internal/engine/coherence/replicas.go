@@ -33,7 +33,8 @@ func (st *State) onLocked(m *Memory) *onDevice {
 func (st *State) addReplicaLocked(r *Replica) {
 	assertLocked(&st.mu)
 	if r.table != nil {
-		st.rareLocked().tables = append(st.tables, r)
+		rare := st.rareLocked()
+		rare.tables = append(rare.tables, r)
 		return
 	}
 	if st.onLocked(r.memory) == &nowhere {

@@ -159,7 +159,8 @@ func (p *Part) keepsGrantLocked(g *Grant) bool {
 		st.unlistLocked(oldest)
 		st.forgetIfUnusedLocked(oldest)
 	}
-	st.rareLocked().keptRows = append(st.keptRows, g)
+	rare := st.rareLocked()
+	rare.keptRows = append(rare.keptRows, g)
 	return true
 }
 
