@@ -66,11 +66,13 @@ func (q *Request) formGroups() error {
 		}
 		rest = rest[n:]
 	}
-	for lo, hi := 0, 0; len(q.Parts) > 1 && lo < len(q.Parts); lo = hi {
-		for hi = lo + 1; hi < len(q.Parts) && q.Parts[hi].State == q.Parts[lo].State; {
-			hi++
+	for rest := q.Parts; len(rest) > 1; {
+		n := 1
+		for n < len(rest) && rest[n].State == rest[0].State {
+			n++
 		}
-		joinRows(q.Parts[lo:hi])
+		joinRows(seatable(rest[:n]))
+		rest = rest[n:]
 	}
 	q.groups = slices.Grow(q.groups, len(groups))
 	for i := range groups {
@@ -86,6 +88,19 @@ func (q *Request) formGroups() error {
 		slices.SortStableFunc(q.groups, largestFirst)
 	}
 	return nil
+}
+
+// seatable returns the first part of each group among parts that has nothing but rows of one width. Any other
+// group lies in a range, which would have to reach all the rows that joined it.
+func seatable(parts []*Part) (firsts []*Part) {
+	for _, p := range parts {
+		l := p.src.list()
+		differs := func(o *Part) bool { return o.src.list() == nil || o.src.list().width != l.width }
+		if l != nil && p == p.group.first() && !slices.ContainsFunc(p.group.parts, differs) {
+			firsts = append(firsts, p)
+		}
+	}
+	return firsts
 }
 
 // joinOverlaps merges the groups of those among parts, which are of one buffer and in

@@ -98,8 +98,8 @@ func (t *rowTable) cut(b box.Box) (boxes []box.Box) {
 	return boxes
 }
 
-// rowsWithLocked returns those of some rows, in the same order, that have a byte whose set matches, and the others.
-func (r *Replica) rowsWithLocked(rows []int32, match func(validSet) bool) (with, without []int32) {
+// rowsWithoutLocked returns those of some rows, in the same order, that have no byte whose set matches.
+func (r *Replica) rowsWithoutLocked(rows []int32, match func(validSet) bool) (without []int32) {
 	width := r.table.width
 	var found []int32
 	r.st.valid.Each(box.ShapeOfRows(width, box.Listed(rows), false), func(b box.Box, c validSet) bool {
@@ -117,16 +117,14 @@ func (r *Replica) rowsWithLocked(rows []int32, match func(validSet) bool) (with,
 		return true
 	})
 	if found = box.Listed(found); len(found) == 0 {
-		return nil, rows
+		return rows
 	}
 	for _, row := range rows {
-		if _, ok := slices.BinarySearch(found, row); ok {
-			with = append(with, row)
-		} else {
+		if _, ok := slices.BinarySearch(found, row); !ok {
 			without = append(without, row)
 		}
 	}
-	return with, without
+	return without
 }
 
 // freeEmptySlotsLocked follows a change to the validity of b. Otherwise a row that has just been
@@ -143,8 +141,7 @@ func (r *Replica) freeEmptySlotsLocked(b box.Box) {
 	} else {
 		rows = t.UnpinnedWithin(b.Lo/t.width, (b.Bounds().Hi+t.width-1)/t.width)
 	}
-	_, empty := r.rowsWithLocked(rows, func(c validSet) bool { return c.Has(r) })
-	t.Drop(empty)
+	t.Drop(r.rowsWithoutLocked(rows, func(c validSet) bool { return c.Has(r) }))
 }
 
 // evictRowsLocked frees the slots of some rows that are not pinned. If only r has some of their bytes, it
@@ -173,16 +170,33 @@ func (r *Replica) dropIdleGrantsLocked(now uint64) {
 }
 
 // Tail implements room.Replica.
-func (r *Replica) Tail(now uint64) (tail room.Tail) {
+func (r *Replica) Tail() (tail room.Tail) {
 	st, t := r.st, r.table // which never changes in a table
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if r.phase != live || r.inDoubtLocked() {
+	if !r.shrinksLocked() {
 		return tail
 	}
-	tail.Bytes, tail.Priority = r.cost()-r.memory.Room.Aligned(int64(r.leasedSlotsLocked())*t.width), st.priority
-	tail.Free, tail.ColdAt = min(tail.Bytes, r.cost()-r.memory.Room.Aligned(int64(t.Seated())*t.width)), t.ColdAt(now)
+	past := func(n int) int64 { return r.cost() - r.memory.Room.Aligned(int64(n)*t.width) }
+	tail.Bytes, tail.Priority = past(r.leasedSlotsLocked()), st.priority
+	tail.Free, tail.Idle = min(tail.Bytes, past(t.Seated())), min(tail.Bytes, past(r.pendingSlotsLocked()))
+	tail.ColdAt = t.ColdAt(r.memory.Room.Now())
 	return tail
+}
+
+// shrinksLocked reports whether r could give up the end of its block.
+func (r *Replica) shrinksLocked() bool {
+	return r.phase == live && r.block().Shrinks() && !r.inDoubtLocked()
+}
+
+// pendingSlotsLocked returns how many slots r has to keep until its pending leases have settled.
+func (r *Replica) pendingSlotsLocked() (n int) {
+	for i := 0; r.pending != nil && i < len(r.pending.records) && n < r.table.Len(); i++ {
+		if u := r.pending.records[i]; !u.settled {
+			n = max(n, int(u.g.seating().count))
+		}
+	}
+	return n
 }
 
 // leasedSlotsLocked returns how many slots r has to keep for its leases, and at least one.
