@@ -25,7 +25,8 @@ type Timing struct {
 
 	// Kernel returns how long a launch takes; if it is nil, no time. It is called
 	// once for each launch, when that is ready, from many goroutines. It may read
-	// the arguments. A panic fails the launch.
+	// the arguments. A panic fails the launch. The library launches kernels of its own,
+	// such as "residency_rows", so go by the name.
 	Kernel func(name string, call *device.Call) time.Duration
 
 	// FreeWaits makes Free wait for every command that is queued on the device,

@@ -68,6 +68,9 @@ func (r *Replica) Relocate(m alloc.Move) *Relocation {
 	if !r.idleLocked() || r.phase != live || r.promised || !l.from.Is(m.From) || st.usable(r.memory) != nil || r.shutLocked() {
 		return nil
 	}
+	if m.By == 0 && m.To.Cost() < r.size() { // it has grown within its block
+		return nil
+	}
 	l.Copy = copier.Copy{From: r, To: r, Rect: transfer.Rect{Dst: l.from.Offset() + m.By, Src: l.from.Offset(), Width: r.size(), Rows: 1}}
 	if m.By == 0 {
 		l.Copy.To, l.Copy.Rect.Dst = blockPlace{r, m.To}, m.To.Offset()

@@ -32,14 +32,14 @@ func (m *model) some(n int) (rows []int32) {
 func (m *model) seat(now uint64) {
 	rows := m.some(m.Free())
 	before, missing := m.Seated(), m.Missing(rows)
-	m.Seat(rows, now)
+	m.Seat(missing, now)
 	for _, row := range rows {
 		if _, ok := m.slotOf[row]; !ok {
 			m.slotOf[row] = m.Find(row)
 		}
 	}
-	if m.Seated() != before+missing {
-		m.Fatalf("%d rows were missing, and %d were seated", missing, m.Seated()-before)
+	if m.Seated() != before+len(missing) {
+		m.Fatalf("%d rows were missing, and %d were seated", len(missing), m.Seated()-before)
 	}
 }
 
