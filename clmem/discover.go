@@ -11,6 +11,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/cl"
+	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/internal/sigguard"
 	"github.com/residency/residency/internal/stream"
 )
@@ -129,6 +130,9 @@ func describe(id cl.Device) (Descriptor, error) {
 	driverVersion := p.text(cl.DriverVersion)
 	t := traitsOf(name, driverVersion, info.Kind)
 	info.Pinning, info.CopyEngine, info.Granularity = t.pinning, t.engine, t.granularity
+	if info.Kind == device.CPU && hostmem.CanShare {
+		info.Card = name + ": " + info.Name
+	}
 	maker := name
 	if t.trusting {
 		maker += " " + driverVersion

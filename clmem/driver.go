@@ -9,6 +9,7 @@ import (
 
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/internal/cl"
+	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/internal/pages"
 	"github.com/residency/residency/internal/stream"
 )
@@ -86,11 +87,12 @@ func (d *driver) inspect(m cl.Mem) (stream.Block, error) {
 }
 
 func (d *driver) Free(b stream.Block, imported bool) error {
-	err := b.State.(*views).release()
+	views := b.State.(*views)
+	err := views.release()
 	if imported {
 		return err
 	}
-	return errors.Join(err, cl.Mem(b.Handle).Release())
+	return errors.Join(err, cl.Mem(b.Handle).Release(), hostmem.Unmap(views.pages))
 }
 
 func (d *driver) Pin(request device.Pin) (any, error) {

@@ -30,6 +30,7 @@ type views struct {
 	driver *driver
 	whole  view
 	serial uint64 // a handle would not do, as one can be imported twice
+	pages  []byte // that a shared buffer lies in
 
 	// mu is held for reading while a command that uses the buffer is given to the
 	// driver. Several are taken in order of serial.

@@ -109,7 +109,8 @@ func (s *system) query(id cu.Device) (Descriptor, error) {
 	}
 	name, err1 := s.lib.Name(id)
 	capacity, err2 := s.lib.TotalMem(id)
-	first := cmp.Or(err1, err2)
+	card, err3 := s.lib.Identity(id)
+	first := cmp.Or(err1, err2, err3)
 	attribute := func(a int) int {
 		n, err := s.lib.Attribute(id, a)
 		first = cmp.Or(first, err)
@@ -135,6 +136,7 @@ func (s *system) query(id cu.Device) (Descriptor, error) {
 			LocalMemory:  int64(max(attribute(cu.SharedMemoryPerBlock), attribute(cu.SharedMemoryOptIn))),
 			Languages:    device.PTX,
 			NativeAPI:    nativeAPI,
+			Card:         card,
 		},
 		Capability: 10*attribute(cu.CapabilityMajor) + attribute(cu.CapabilityMinor),
 		system:     s,

@@ -69,6 +69,9 @@ func (d *driver) Free(b stream.Block, imported bool) error {
 	if imported {
 		return nil
 	}
+	if m, ok := b.State.(*mapping); ok {
+		return d.do(func() error { return d.lib.Unmap(m.at, m.size) })
+	}
 	return d.do(func() error { return d.lib.Free(cu.Ptr(b.Handle)) })
 }
 

@@ -109,7 +109,9 @@ func rowsOf(e *stream.End) cu.Rows {
 func (q *queue) Copy(t stream.Transfer, s stream.Sync) (uintptr, error) {
 	dst, src := rowsOf(&t.Dst), rowsOf(&t.Src)
 	return q.enqueue(s, func() error {
-		switch {
+		switch err := q.driver.reach(t.Src.Mem); {
+		case err != nil:
+			return err
 		case t.Rows > 1:
 			return q.lib.Copy2D(q.handle, dst, src, t.Width, t.Rows)
 		case t.Src.Mem == nil:

@@ -131,6 +131,12 @@ func session(desc cumem.Descriptor) (err error) {
 	}
 	for _, step := range []func(){
 		func() { m, err = d.Alloc(device.Allocation{Size: 256}) },
+		func() {
+			s := device.Shared{ReadOnly: true}
+			if _, err = d.Alloc(device.Allocation{Size: 256, Shared: &s}); err == nil {
+				err = s.File.Close()
+			}
+		},
 		func() { _, err = d.Pin(device.Pin{Host: host[:100]}) },
 		func() { q, err = d.NewQueue(device.QueueConfig{}) },
 		func() { p, err = d.Build(device.Source{PTX: offsetsPTX}) },
@@ -155,6 +161,7 @@ func TestFailedCallIsReportedAndLeaksNothing(t *testing.T) {
 		"cuModuleLoadDataEx", "cuModuleGetFunction", "cuFuncGetAttribute", "cuFuncSetAttribute", "cuFuncGetParamInfo",
 		"cuEventCreate", "cuEventRecord", "cuEventQuery", "cuStreamWaitEvent", "cuStreamSynchronize",
 		"cuMemsetD8Async", "cuLaunchKernel", "cuMemcpy2DAsync_v2",
+		"cuMemCreate", "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMemAddressReserve", "cuMemMap", "cuMemSetAccess",
 	} {
 		s.fail(function, 0, codeOutOfMemory)
 		td.Is(t, function, session(s.devices[0]), device.ErrOutOfMemory)

@@ -12,6 +12,8 @@
 // backend against this contract.
 package device
 
+import "os"
+
 // A Device is an accelerator with memory of its own.
 type Device interface {
 	// Info describes the device. It never changes.
@@ -22,7 +24,7 @@ type Device interface {
 	// so this is how to tell which one is gone. It does not call the driver.
 	Err() error
 
-	// Alloc takes memory from the driver. Its contents are undefined.
+	// Alloc takes memory from the driver. Unless it is Shared, its contents are undefined.
 	Alloc(Allocation) (Mem, error)
 
 	// Free returns memory from Alloc to the driver. No unfinished command may
@@ -124,7 +126,14 @@ type Info struct {
 
 	// NativeAPI names the kind of Native that the device can call, or is empty.
 	NativeAPI string
+
+	// Card names the physical device, alike in every process however those number
+	// it. It is empty if the device cannot allocate Shared memory.
+	Card string
 }
+
+// SimulatedCard is the Info.Card of a device that has no physical one.
+const SimulatedCard = "simulated"
 
 // A Gauge measures a device's free memory. Its dynamic type is comparable, and
 // the gauges of one physical device are equal.
@@ -137,6 +146,22 @@ type Gauge interface {
 // An Allocation asks for device memory.
 type Allocation struct {
 	Size int64 // positive
+
+	// Shared, unless it is nil, asks for memory that other processes can map too. Alloc
+	// returns errors.ErrUnsupported where Info.Card is empty.
+	Shared *Shared
+}
+
+// Shared describes an allocation that several processes map. The memory starts as zeros,
+// and lasts until the last Mem of it is freed and the last copy of File is closed, or
+// their processes have died.
+type Shared struct {
+	// File is the descriptor of the memory. If it is nil, Alloc makes new memory and sets
+	// it. Otherwise Alloc maps the memory, which has to be on the same card and to have
+	// the same Size. Either way the caller closes it.
+	File *os.File
+	// ReadOnly maps the memory so that a command which writes to it faults.
+	ReadOnly bool
 }
 
 // A Mem is one allocation on a device. Its dynamic type is comparable, and

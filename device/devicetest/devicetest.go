@@ -48,6 +48,7 @@ func cases(info device.Info) []testCase {
 	all := []testCase{
 		{"Info", checkInfo},
 		{"Alloc", checkAlloc},
+		{"Shared", checkShared},
 		{"Gauge", checkGauge},
 		{"Granularity", checkGranularity},
 		{"Copy", checkCopy},

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -8,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/hostmem"
 	"github.com/residency/residency/region"
 )
 
@@ -23,6 +25,8 @@ type memory struct {
 	dev  *Device
 	id   int64
 	data []byte
+	// mapped means that data is shared with other processes, so it is never poisoned.
+	mapped bool
 
 	// Guarded by mu.
 	freed bool
@@ -35,34 +39,56 @@ func (m *memory) Size() int64 { return int64(len(m.data)) }
 func (m *memory) String() string { return fmt.Sprintf("allocation %d of %s", m.id, m.dev.info.Name) }
 
 // release takes m off the books. The caller holds mu. Whoever then sees that m
-// has no users poisons it, so that poison never races with a command.
+// has no users discards it, so that poison never races with a command.
 func (m *memory) release() {
 	m.freed = true
 	m.dev.count.Allocated -= m.dev.cost(m.Size())
 	delete(m.dev.mems, m)
 }
 
-// Alloc returns poisoned memory whose address is a multiple of eight. Past
-// Capacity or MaxAlloc it returns ErrOutOfMemory.
+// discard follows release, once m has no users. The caller does not hold mu.
+func (m *memory) discard() error {
+	if m.mapped {
+		return hostmem.Unmap(m.data)
+	}
+	fill(m.data, Poison)
+	return nil
+}
+
+// Alloc returns memory whose address is a multiple of eight, and which is poisoned
+// unless it is Shared. Past Capacity or MaxAlloc it returns ErrOutOfMemory.
 func (d *Device) Alloc(a device.Allocation) (device.Mem, error) {
 	m, err := d.reserve(a.Size)
 	if err != nil {
 		return nil, err
 	}
-	data := aligned(a.Size)
-	fill(data, Poison)
+	if m.mapped = a.Shared != nil; m.mapped {
+		m.data, err = hostmem.MapShared(a.Shared, a.Size)
+	} else {
+		m.data = aligned(a.Size)
+		fill(m.data, Poison)
+	}
+	if err = d.list(m, a.Size, err); err != nil {
+		return nil, errors.Join(err, m.discard())
+	}
+	return m, nil
+}
 
+// list follows reserve. It adds m to the device, or after an error takes it off the books.
+func (d *Device) list(m *memory, size int64, err error) error {
 	mu.Lock()
 	defer mu.Unlock()
-	m.data = data
-	if d.closed.Load() {
-		m.release()
-		return nil, d.Err()
+	if err == nil && d.closed.Load() {
+		err = d.Err()
+	}
+	if err != nil {
+		d.count.Allocated -= d.cost(size)
+		return err
 	}
 	d.count.Allocs++
 	m.id = d.count.Allocs
 	d.mems[m] = struct{}{}
-	return m, nil
+	return nil
 }
 
 // reserve counts an allocation before the slow work of making it.
@@ -121,14 +147,16 @@ func (d *Device) take(size int64) error {
 // no longer count as users.
 func (d *Device) Free(mem device.Mem) error {
 	idle, err := d.free(mem)
-	fill(idle, Poison)
+	if idle != nil {
+		err = cmp.Or(err, idle.discard())
+	}
 	if d.timing != nil && d.timing.FreeWaits && err == nil {
 		d.awaitQueued()
 	}
 	return err
 }
 
-func (d *Device) free(mem device.Mem) (idle []byte, err error) {
+func (d *Device) free(mem device.Mem) (idle *memory, err error) {
 	d.enter(Free)
 	defer mu.Unlock()
 	if d.closed.Load() {
@@ -144,7 +172,7 @@ func (d *Device) free(mem device.Mem) (idle []byte, err error) {
 	m.release()
 	d.count.Frees++
 	if m.users == 0 {
-		idle = m.data
+		idle = m
 	} else if !d.lost.Load() {
 		return nil, d.violate("Free of %v while an unfinished command uses it", m)
 	}

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/hostmem"
 )
 
 // mu guards the bookkeeping of every device. It is never held while a command
@@ -143,6 +144,9 @@ func New(c Config) *Device {
 		mems:    map[*memory]struct{}{},
 	}
 	d.info.Gauge = gauge{d}
+	if hostmem.CanShare {
+		d.info.Card = device.SimulatedCard
+	}
 	if c.Granularity > 0 {
 		d.info.Granularity = powerOfTwo(c.Granularity)
 	}
@@ -208,7 +212,7 @@ func (d *Device) Close() error {
 	}
 	mu.Unlock()
 	for _, m := range idle {
-		fill(m.data, Poison)
+		err = errors.Join(err, m.discard())
 	}
 	return errors.Join(err, ofQueues)
 }

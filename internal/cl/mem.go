@@ -33,6 +33,13 @@ func (c Context) NewBuffer(size int64) (Mem, error) {
 	return create[Mem](f, &api.createBuffer, uintptr(c), memReadWrite, uintptr(size), 0)
 }
 
+// Over makes a buffer over host, which the caller keeps alive until the buffer's release.
+func (c Context) Over(host []byte) (Mem, error) {
+	f := dl.NewFrame()
+	defer f.Free()
+	return create[Mem](f, &api.createBuffer, uintptr(c), memReadWrite|memUseHostPtr, uintptr(len(host)), dl.Slice(f, host))
+}
+
 // Sub makes a sub-buffer that inherits m's flags.
 func (m Mem) Sub(offset, size int64) (Mem, error) {
 	f := dl.NewFrame()
@@ -67,7 +74,7 @@ func (c Context) Pin(q Queue, host []byte) (Pinned, error) {
 	f := dl.NewFrame()
 	defer f.Free()
 	addr, size := f.Ref(unsafe.Pointer(unsafe.SliceData(host))), uintptr(len(host))
-	mem, err := create[Mem](f, &api.createBuffer, uintptr(c), memReadWrite|memUseHostPtr, size, addr)
+	mem, err := c.Over(host)
 	if err != nil {
 		return Pinned{}, err
 	}

@@ -45,6 +45,9 @@ type Lib struct {
 	eventCreate, eventDestroy, eventRecord, eventQuery,
 	moduleLoad, moduleUnload, function, functionAttribute, setFunctionAttribute, launch dl.Proc
 
+	create, release, export, importHandle, reserve, unreserve, mapHandle, unmap, setAccess dl.Proc
+
+	uuid      dl.Proc // since CUDA 11.4
 	paramInfo dl.Proc // since CUDA 12.4
 }
 
@@ -71,7 +74,7 @@ func Open(name string) (*Lib, error) {
 		err = lib.Bind(l.symbols())
 	}
 	if err == nil {
-		l.paramInfo = lib.Find("cuFuncGetParamInfo")
+		l.uuid, l.paramInfo = lib.Find("cuDeviceGetUuid_v2"), lib.Find("cuFuncGetParamInfo")
 		err = l.call(&l.init, 0)
 	}
 	if err != nil {
@@ -84,51 +87,60 @@ func Open(name string) (*Lib, error) {
 // they are older ones, with 32-bit sizes.
 func (l *Lib) symbols() map[string]*dl.Proc {
 	return map[string]*dl.Proc{
-		"cuInit":                        &l.init,
-		"cuDriverGetVersion":            &l.version,
-		"cuGetErrorName":                &l.errorName,
-		"cuDeviceGetCount":              &l.deviceCount,
-		"cuDeviceGet":                   &l.deviceGet,
-		"cuDeviceGetName":               &l.deviceName,
-		"cuDeviceTotalMem_v2":           &l.totalMem,
-		"cuDeviceGetAttribute":          &l.deviceAttribute,
-		"cuDeviceCanAccessPeer":         &l.canAccessPeer,
-		"cuDevicePrimaryCtxRetain":      &l.retainPrimary,
-		"cuDevicePrimaryCtxRelease_v2":  &l.releasePrimary,
-		"cuCtxPushCurrent_v2":           &l.push,
-		"cuCtxPopCurrent_v2":            &l.pop,
-		"cuCtxGetCurrent":               &l.current,
-		"cuCtxGetDevice":                &l.contextDevice,
-		"cuCtxEnablePeerAccess":         &l.enablePeer,
-		"cuMemAlloc_v2":                 &l.alloc,
-		"cuMemFree_v2":                  &l.free,
-		"cuMemGetInfo_v2":               &l.memInfo,
-		"cuMemGetAllocationGranularity": &l.granularity,
-		"cuMemGetAddressRange_v2":       &l.addressRange,
-		"cuPointerGetAttribute":         &l.pointerAttribute,
-		"cuMemHostRegister_v2":          &l.register,
-		"cuMemHostUnregister":           &l.unregister,
-		"cuMemcpyHtoDAsync_v2":          &l.upload,
-		"cuMemcpyDtoHAsync_v2":          &l.download,
-		"cuMemcpyDtoDAsync_v2":          &l.copy,
-		"cuMemcpyPeerAsync":             &l.copyPeer,
-		"cuMemcpy2DAsync_v2":            &l.copy2D,
-		"cuMemsetD8Async":               &l.memset,
-		"cuStreamCreate":                &l.streamCreate,
-		"cuStreamDestroy_v2":            &l.streamDestroy,
-		"cuStreamSynchronize":           &l.streamSync,
-		"cuStreamWaitEvent":             &l.streamWait,
-		"cuStreamGetCtx":                &l.streamContext,
-		"cuEventCreate":                 &l.eventCreate,
-		"cuEventDestroy_v2":             &l.eventDestroy,
-		"cuEventRecord":                 &l.eventRecord,
-		"cuEventQuery":                  &l.eventQuery,
-		"cuModuleLoadDataEx":            &l.moduleLoad,
-		"cuModuleUnload":                &l.moduleUnload,
-		"cuModuleGetFunction":           &l.function,
-		"cuFuncGetAttribute":            &l.functionAttribute,
-		"cuFuncSetAttribute":            &l.setFunctionAttribute,
-		"cuLaunchKernel":                &l.launch,
+		"cuInit":                         &l.init,
+		"cuDriverGetVersion":             &l.version,
+		"cuGetErrorName":                 &l.errorName,
+		"cuDeviceGetCount":               &l.deviceCount,
+		"cuDeviceGet":                    &l.deviceGet,
+		"cuDeviceGetName":                &l.deviceName,
+		"cuDeviceTotalMem_v2":            &l.totalMem,
+		"cuDeviceGetAttribute":           &l.deviceAttribute,
+		"cuDeviceCanAccessPeer":          &l.canAccessPeer,
+		"cuDevicePrimaryCtxRetain":       &l.retainPrimary,
+		"cuDevicePrimaryCtxRelease_v2":   &l.releasePrimary,
+		"cuCtxPushCurrent_v2":            &l.push,
+		"cuCtxPopCurrent_v2":             &l.pop,
+		"cuCtxGetCurrent":                &l.current,
+		"cuCtxGetDevice":                 &l.contextDevice,
+		"cuCtxEnablePeerAccess":          &l.enablePeer,
+		"cuMemAlloc_v2":                  &l.alloc,
+		"cuMemFree_v2":                   &l.free,
+		"cuMemGetInfo_v2":                &l.memInfo,
+		"cuMemGetAllocationGranularity":  &l.granularity,
+		"cuMemGetAddressRange_v2":        &l.addressRange,
+		"cuMemCreate":                    &l.create,
+		"cuMemRelease":                   &l.release,
+		"cuMemExportToShareableHandle":   &l.export,
+		"cuMemImportFromShareableHandle": &l.importHandle,
+		"cuMemAddressReserve":            &l.reserve,
+		"cuMemAddressFree":               &l.unreserve,
+		"cuMemMap":                       &l.mapHandle,
+		"cuMemUnmap":                     &l.unmap,
+		"cuMemSetAccess":                 &l.setAccess,
+		"cuPointerGetAttribute":          &l.pointerAttribute,
+		"cuMemHostRegister_v2":           &l.register,
+		"cuMemHostUnregister":            &l.unregister,
+		"cuMemcpyHtoDAsync_v2":           &l.upload,
+		"cuMemcpyDtoHAsync_v2":           &l.download,
+		"cuMemcpyDtoDAsync_v2":           &l.copy,
+		"cuMemcpyPeerAsync":              &l.copyPeer,
+		"cuMemcpy2DAsync_v2":             &l.copy2D,
+		"cuMemsetD8Async":                &l.memset,
+		"cuStreamCreate":                 &l.streamCreate,
+		"cuStreamDestroy_v2":             &l.streamDestroy,
+		"cuStreamSynchronize":            &l.streamSync,
+		"cuStreamWaitEvent":              &l.streamWait,
+		"cuStreamGetCtx":                 &l.streamContext,
+		"cuEventCreate":                  &l.eventCreate,
+		"cuEventDestroy_v2":              &l.eventDestroy,
+		"cuEventRecord":                  &l.eventRecord,
+		"cuEventQuery":                   &l.eventQuery,
+		"cuModuleLoadDataEx":             &l.moduleLoad,
+		"cuModuleUnload":                 &l.moduleUnload,
+		"cuModuleGetFunction":            &l.function,
+		"cuFuncGetAttribute":             &l.functionAttribute,
+		"cuFuncSetAttribute":             &l.setFunctionAttribute,
+		"cuLaunchKernel":                 &l.launch,
 	}
 }
 
@@ -140,7 +152,7 @@ func (l *Lib) call(p *dl.Proc, args ...uintptr) error { return l.status(p, dl.Ca
 func get[T ~uintptr | ~uint64 | ~int32](l *Lib, p *dl.Proc, args ...uintptr) (T, error) {
 	f := dl.NewFrame()
 	defer f.Free()
-	all := [4]uintptr{f.Word(0)}
+	all := [5]uintptr{f.Word(0)}
 	if err := l.status(p, f.Call(p, append(all[:1], args...)...)); err != nil {
 		return 0, err
 	}

@@ -37,10 +37,13 @@ func (l *Lib) FreeMemory() (int64, error) {
 func (l *Lib) Granularity(d Device) (int64, error) {
 	f := dl.NewFrame()
 	defer f.Free()
-	// A CUmemAllocationProp: a type, no handle types, a location's type and id, and zeros.
-	properties := []int32{allocationPinned, 0, locationDevice, int32(d), 7: 0}
-	n, err := get[uint64](l, &l.granularity, dl.Slice(f, properties), granularityMinimum)
+	n, err := get[uint64](l, &l.granularity, dl.Slice(f, properties(d, 0)), granularityMinimum)
 	return int64(n), err
+}
+
+// properties returns a CUmemAllocationProp: a type, the types of handles, a location's type and id, and zeros.
+func properties(d Device, handleTypes int32) []int32 {
+	return []int32{allocationPinned, handleTypes, locationDevice, int32(d), 7: 0}
 }
 
 // Allocation returns the start and size of the allocation that holds p.

@@ -40,6 +40,8 @@ import (
 // never after Close.
 type Driver interface {
 	Alloc(size int64) (Block, error)
+	// AllocShared is called only if Info.Card is set. After an error s is as it was.
+	AllocShared(size int64, s *device.Shared) (Block, error)
 	// Free releases a block's State, and its memory unless it was imported.
 	Free(b Block, imported bool) error
 

@@ -163,15 +163,16 @@ func (f *fake) Flush() error {
 	return nil
 }
 
-func (f *fake) Alloc(size int64) (stream.Block, error)     { return stream.Block{Size: size}, nil }
-func (f *fake) Free(stream.Block, bool) error              { return nil }
-func (f *fake) Pin(device.Pin) (any, error)                { return nil, nil }
-func (f *fake) Unpin(any) error                            { return nil }
-func (f *fake) Reaches(stream.Driver) bool                 { return false }
-func (f *fake) NewQueue() (stream.Queue, error)            { return f, nil }
-func (f *fake) Build(device.Source) (stream.Module, error) { return new(fakeModule), nil }
-func (f *fake) Finish() error                              { return nil }
-func (f *fake) Close() error                               { return nil }
+func (f *fake) Alloc(size int64) (stream.Block, error)                         { return stream.Block{Size: size}, nil }
+func (f *fake) AllocShared(size int64, _ *device.Shared) (stream.Block, error) { return f.Alloc(size) }
+func (f *fake) Free(stream.Block, bool) error                                  { return nil }
+func (f *fake) Pin(device.Pin) (any, error)                                    { return nil, nil }
+func (f *fake) Unpin(any) error                                                { return nil }
+func (f *fake) Reaches(stream.Driver) bool                                     { return false }
+func (f *fake) NewQueue() (stream.Queue, error)                                { return f, nil }
+func (f *fake) Build(device.Source) (stream.Module, error)                     { return new(fakeModule), nil }
+func (f *fake) Finish() error                                                  { return nil }
+func (f *fake) Close() error                                                   { return nil }
 
 // A fakeModule is also its only function.
 type fakeModule struct{ released bool }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -38,8 +39,12 @@ func (d *Device) Alloc(a device.Allocation) (device.Mem, error) {
 			return Block{}, Invalid("allocation of %d bytes", a.Size)
 		case a.Size > limit:
 			return Block{}, fmt.Errorf("%w: %d bytes exceed the largest allocation, %d", device.ErrOutOfMemory, a.Size, limit)
+		case a.Shared == nil:
+			return d.driver.Alloc(a.Size)
+		case d.cfg.Info.Card == "":
+			return Block{}, fmt.Errorf("%w: %s cannot share memory between processes", errors.ErrUnsupported, d.cfg.Info.Name)
 		}
-		return d.driver.Alloc(a.Size)
+		return d.driver.AllocShared(a.Size, a.Shared)
 	})
 }
 

@@ -2,17 +2,20 @@
 // first two are peers. Work is done at once, under one lock, but events can be
 // made to lag. It refuses what the real driver is documented to refuse, and counts
 // as a violation what the real one might answer with a crash.
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "standin.h"
 
-enum { DEVICES = 3, CAPACITY = 256 << 20, MAX_PITCH = 4096, MAX_DEPTH = 8 };
+enum { DEVICES = 3, CAPACITY = 256 << 20, MAX_PITCH = 4096, MAX_DEPTH = 8, MAPPED = 1 << DEVICES };
 enum { GRANULARITY = 2 << 20, DEFAULT_SHARED = 48 << 10, MAX_SHARED = 227 << 10 };
 
 #ifndef CAPABILITY
@@ -21,7 +24,7 @@ enum { GRANULARITY = 2 << 20, DEFAULT_SHARED = 48 << 10, MAX_SHARED = 227 << 10 
 
 struct CUctx_st { int refs, peers; };
 
-enum kind { MEMORY, PIN, STREAM, EVENT, MODULE };
+enum kind { MEMORY, PIN, STREAM, EVENT, MODULE, HANDLE, ADDRESSES };
 typedef struct object {
 	struct object *next;
 	enum kind kind;
@@ -29,6 +32,8 @@ typedef struct object {
 	char *at;    // of memory or a pin
 	size_t size;
 	int lagging; // of an event
+	int fd;      // of a handle
+	int readers; // of mapped memory: a bit for each device that may read it, and MAPPED
 } object;
 
 static pthread_mutex_t mu = PTHREAD_MUTEX_INITIALIZER;
@@ -106,7 +111,7 @@ static int within(object *o, const void *at, size_t size) {
 
 static int in_context(CUcontext c, CUdeviceptr p, size_t size) {
 	object *o = overlapping(MEMORY, (void *)p, size);
-	return within(o, (void *)p, size) && o->context == c;
+	return within(o, (void *)p, size) && o->context == c && (!o->readers || o->readers >> (CURRENT - contexts) & 1);
 }
 
 static int reachable(CUdeviceptr p, size_t size) {
@@ -193,9 +198,14 @@ CUresult cuDeviceGetAttribute(int *v, CUdevice_attribute a, CUdevice d) {
 	case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *v = 4; return 0;
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *v = CAPABILITY / 10; return 0;
 	case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *v = CAPABILITY % 10; return 0;
+	case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED: *v = d != 2; return 0;
 	default: return CUDA_ERROR_INVALID_VALUE;
 	}
 }
+
+#ifndef OLD_DRIVER
+CUresult cuDeviceGetUuid_v2(CUuuid *id, CUdevice d) { CALL; memset(id, 0xA0 + d, sizeof *id); return 0; }
+#endif
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *c, CUdevice d) {
 	CALL;
@@ -263,8 +273,97 @@ CUresult cuMemFree_v2(CUdeviceptr p) {
 	RELEASE;
 	object *memory = overlapping(MEMORY, (void *)p, 1);
 	OWN(memory, MEMORY);
+	REQUIRE(!memory->readers);
 	free((void *)p);
 	return destroy(memory);
+}
+
+// Memory that can be exported lies in a file with no name.
+
+static CUresult make_handle(CUmemGenericAllocationHandle *h, int fd) {
+	struct stat st;
+	REQUIRE(!fstat(fd, &st));
+	object *o = make(HANDLE, NULL, st.st_size);
+	o->fd = fd, *h = (uintptr_t)o;
+	return 0;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *h, size_t size, const CUmemAllocationProp *p, unsigned long long flags) {
+	WORK;
+	REQUIRE(size && size % (GRANULARITY << p->location.id) == 0 && &contexts[p->location.id] == CURRENT && !flags);
+	REQUIRE(p->type == CU_MEM_ALLOCATION_TYPE_PINNED && p->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+	if (used() + size > CAPACITY) return CUDA_ERROR_OUT_OF_MEMORY;
+	FILE *f = tmpfile();
+	int fd = fcntl(fileno(f), F_DUPFD_CLOEXEC, 0);
+	fclose(f);
+	if (ftruncate(fd, size) || write(fd, "not zeros", 9) != 9) abort();
+	return make_handle(h, fd);
+}
+
+CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle h, CUmemAllocationHandleType type, unsigned long long flags) {
+	WORK;
+	OWN((void *)h, HANDLE);
+	REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !flags);
+	*(int *)fd = dup(((object *)h)->fd);
+	return 0;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *h, void *fd, CUmemAllocationHandleType type) {
+	WORK;
+	REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+	return make_handle(h, fcntl((intptr_t)fd, F_DUPFD_CLOEXEC, 0));
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle h) {
+	RELEASE;
+	OWN((void *)h, HANDLE);
+	close(((object *)h)->fd);
+	return destroy((void *)h);
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *p, size_t size, size_t align, CUdeviceptr at, unsigned long long flags) {
+	WORK;
+	REQUIRE(size && size % GRANULARITY == 0 && !align && !at && !flags);
+	*p = (uintptr_t)mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+	make(ADDRESSES, (void *)*p, size);
+	return 0;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr p, size_t size) {
+	RELEASE;
+	object *o = overlapping(ADDRESSES, (void *)p, 1);
+	OWN(o, ADDRESSES);
+	REQUIRE(o->size == size && !overlapping(MEMORY, (void *)p, size));
+	munmap((void *)p, size);
+	return destroy(o);
+}
+
+CUresult cuMemMap(CUdeviceptr p, size_t size, size_t offset, CUmemGenericAllocationHandle h, unsigned long long flags) {
+	WORK;
+	OWN((void *)h, HANDLE);
+	REQUIRE(within(overlapping(ADDRESSES, (void *)p, 1), (void *)p, size) && size == ((object *)h)->size && !offset && !flags);
+	mmap((void *)p, size, PROT_NONE, MAP_SHARED | MAP_FIXED, ((object *)h)->fd, 0);
+	((object *)make(MEMORY, (void *)p, size))->readers = MAPPED;
+	return 0;
+}
+
+CUresult cuMemUnmap(CUdeviceptr p, size_t size) {
+	RELEASE;
+	object *o = overlapping(MEMORY, (void *)p, 1);
+	OWN(o, MEMORY);
+	REQUIRE(o->readers && o->size == size);
+	mmap((void *)p, size, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0);
+	return destroy(o);
+}
+
+CUresult cuMemSetAccess(CUdeviceptr p, size_t size, const CUmemAccessDesc *a, size_t n) {
+	WORK;
+	object *o = overlapping(MEMORY, (void *)p, 1);
+	REQUIRE(o && o->readers && o->size == size && n == 1 && a->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+	o->readers |= 1 << a->location.id;
+	if (&contexts[a->location.id] == o->context)
+		mprotect((void *)p, size, a->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_READ | PROT_WRITE : PROT_READ);
+	return 0;
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr p) {

@@ -28,7 +28,14 @@ typedef struct {
 	size_t WidthInBytes, Height;
 } CUDA_MEMCPY2D;
 
-typedef int CUmemAllocationGranularity_flags;
+typedef struct { char bytes[16]; } CUuuid;
+typedef unsigned long long CUmemGenericAllocationHandle;
+typedef struct {
+	struct { int type, id; } location;
+	int flags;
+} CUmemAccessDesc;
+
+typedef int CUmemAllocationGranularity_flags, CUmemAllocationHandleType;
 typedef struct {
 	int type, requestedHandleTypes;
 	struct { int type, id; } location;
@@ -62,6 +69,7 @@ enum {
 	CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
 	CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
 	CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+	CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
 
 	CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
 	CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
@@ -71,6 +79,8 @@ enum {
 	CU_POINTER_ATTRIBUTE_RANGE_SIZE,
 	CU_MEM_ALLOCATION_TYPE_PINNED = 1,
 	CU_MEM_LOCATION_TYPE_DEVICE = 1,
+	CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
+	CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 	CU_JIT_ERROR_LOG_BUFFER = 5,
 	CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
 	CU_MEMORYTYPE_HOST = 1,

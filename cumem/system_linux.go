@@ -1,6 +1,7 @@
 package cumem
 
 import (
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,3 +12,5 @@ func pause(d time.Duration) {
 	ts := unix.NsecToTimespec(int64(d))
 	_ = unix.Nanosleep(&ts, nil) // a signal only ends it early
 }
+
+func closeOnExec(fd uintptr) { syscall.CloseOnExec(int(fd)) }
