@@ -318,7 +318,11 @@ func (a *actor) tearDown(ctx context.Context, allowed []error) {
 	}
 	defer a.ending.RUnlock()
 	if a.choose.oneIn(3) {
-		if m := a.memory(1); a.did("Detach", m.Detach(ctx), allowed...) && !m.replaced.Swap(true) {
+		m := a.memory(1)
+		if a.cfg.OnDevice && m.index == 1 {
+			return // it is a home
+		}
+		if a.did("Detach", m.Detach(ctx), allowed...) && !m.replaced.Swap(true) {
 			a.attach(m.index, m.user)
 		}
 		return

@@ -117,6 +117,8 @@ func (c *crowd) register(i int) {
 		serial := c.serial.Add(1)
 		b.write(b.all(), stamp(b.all(), int(serial)), onHost, sound)
 		err = b.registerFile(c.tr, seeded(uint64(serial)), c.cfg.Dir)
+	case c.cfg.OnDevice:
+		err = c.registerOnDevice(b)
 	default:
 		b.xs = stamp(b.all(), int(c.serial.Add(1)))
 		b.write(b.all(), b.xs, onHost, sound)
@@ -199,7 +201,7 @@ func (c *crowd) checkDevices() {
 	for i := range c.mems {
 		if d := c.mems[i].Load().sim; d != nil && !c.t.Failed() {
 			c.did("Close", leftOn(d))
-			if peak := d.Counters().Peak; peak > c.cfg.Budget {
+			if peak := d.Counters().Peak; peak > c.cfg.Budget && (i != 1 || !c.cfg.OnDevice) {
 				c.t.Errorf("a peak of %d B under a budget of %d", peak, c.cfg.Budget)
 			}
 		}
@@ -257,6 +259,16 @@ func TestStress(t *testing.T) {
 			choose := seeded(seed)
 			cfg := chooseCrowdConfig(choose)
 			cfg.Guarded, cfg.SharedBudget = seed%3 != 0, seed%3 != 1
+			c := newCrowd(t, cfg, cfg.sims(), pick(choose, 12, 4), 512)
+			c.run(seed, pick(choose, 16, 4), 100)
+			c.close()
+		})
+	})
+	t.Run("homes on a device", func(t *testing.T) {
+		eachSeed(t, 6, func(t *testing.T, seed uint64) {
+			choose := seeded(seed)
+			cfg := chooseCrowdConfig(choose)
+			cfg.OnDevice = true
 			c := newCrowd(t, cfg, cfg.sims(), pick(choose, 12, 4), 512)
 			c.run(seed, pick(choose, 16, 4), 100)
 			c.close()

@@ -4,13 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/residency/residency/device"
+	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/internal/engine/coherence"
 	"github.com/residency/residency/internal/engine/room"
+	"github.com/residency/residency/tracker"
 
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/region"
@@ -162,4 +167,26 @@ func (q *sharedBudget) Want(n int64) {
 func (q *sharedBudget) End() {
 	q.stop()
 	q.running.Wait()
+}
+
+func (*sharedBudget) Pledge(context.Context, int64) (*os.File, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (*sharedBudget) Pledged(bool) int64 { return 0 }
+
+// registerOnDevice gives b a home on the first device.
+func (c *crowd) registerOnDevice(b *buffer) error {
+	m, values := c.mems[1].Load(), stamp(b.all(), int(c.serial.Add(1)))
+	b.write(b.all(), values, onHost, sound)
+	mem, err := m.dev.Alloc(device.Allocation{Size: int64(c.size)})
+	if err != nil {
+		return err
+	}
+	copy(m.sim.Bytes(mem), values)
+	home := &coherence.DeviceHome{Memory: (*engine.Memory)(m.Memory).Core(), Mem: mem, End: sync.OnceFunc(func() { c.did("Free", m.dev.Free(mem)) })}
+	g := &guard{crowd: c, b: b, choose: seeded(uint64(c.serial.Add(1)))}
+	h, err := (*engine.Tracker)(c.tr).RegisterOnDevice(reflect.TypeFor[byte](), home, c.size, engine.BufferConfig{Guard: g})
+	b.Buffer = (*tracker.Buffer[byte])(h)
+	return err
 }

@@ -39,6 +39,8 @@ type config struct {
 	Wide bool
 	// A crowd can share its buffers, or its budgets, with a neighbour.
 	Guarded, SharedBudget bool
+	// Its guarded buffers have their homes on the first device, outside the budget.
+	OnDevice bool
 	// BudgetDir is where a crowd finds the budgets that it shares with other crowds.
 	BudgetDir string
 	tier

@@ -25,16 +25,12 @@ func Create[T any](ctx context.Context, t *tracker.Tracker, name string, n int, 
 	if err != nil {
 		return nil, err
 	}
-	l, err := layOut(int64(reflect.TypeFor[T]().Size()), int64(n))
-	if err != nil {
-		return nil, err
-	}
-	seg, err := path.Draft(ctx, l.Header, l.seatsAt)
+	l, err := layOut(c.kind, int64(reflect.TypeFor[T]().Size()), int64(n))
 	if err != nil {
 		return nil, err
 	}
 	// The name comes last, so that a failure replaces nothing.
-	buf, g, err := register[T](t, seg, l, name, c)
+	buf, g, err := draft[T](ctx, t, path, l, name, c)
 	if err != nil {
 		return nil, err
 	}
@@ -42,6 +38,22 @@ func Create[T any](ctx context.Context, t *tracker.Tracker, name string, n int, 
 		return nil, errors.Join(err, buf.Unregister(context.WithoutCancel(ctx)))
 	}
 	return buf, nil
+}
+
+// draft makes and registers a buffer, which still needs its name.
+func draft[T any](ctx context.Context, t *tracker.Tracker, path shm.Path, l layout, name string, c config) (*tracker.Buffer[T], *guard, error) {
+	if c.kind == shm.DeviceBuffer {
+		h, err := newHolder(ctx, t, l, name, c)
+		if err != nil {
+			return nil, nil, err
+		}
+		return registerOnDevice[T](h, h.create(ctx, path, c.replace))
+	}
+	seg, err := path.Draft(ctx, l.Header, l.seatsAt)
+	if err != nil {
+		return nil, nil, err
+	}
+	return register[T](t, seg, l, name, c)
 }
 
 // Open registers with t the buffer that Create made under a name. T must have the
@@ -58,11 +70,19 @@ func Open[T any](ctx context.Context, t *tracker.Tracker, name string, opts ...O
 	if err != nil {
 		return nil, err
 	}
-	l, err := layoutOf(seg.Header, int64(reflect.TypeFor[T]().Size()))
+	l, err := layoutOf(seg.Header, c.kind, int64(reflect.TypeFor[T]().Size()))
 	if err != nil {
 		return nil, errors.Join(err, seg.Close())
 	}
-	buf, _, err := register[T](t, seg, l, name, c)
+	if c.kind == shm.Buffer {
+		buf, _, err := register[T](t, seg, l, name, c)
+		return buf, err
+	}
+	h, err := newHolder(ctx, t, l, name, c)
+	if err != nil {
+		return nil, errors.Join(err, seg.Close())
+	}
+	buf, _, err := registerOnDevice[T](h, h.open(ctx, seg))
 	return buf, err
 }
 
@@ -71,7 +91,7 @@ func register[T any](t *tracker.Tracker, seg *shm.Segment, l layout, name string
 	if t == nil {
 		return nil, nil, errors.Join(errNilTracker, seg.Close())
 	}
-	g, err := newGuard(seg, l)
+	g, err := newGuard(seg, l, inSegment{seg})
 	if err != nil {
 		return nil, nil, errors.Join(err, seg.Close())
 	}

@@ -23,8 +23,12 @@ import (
 // The test binary is its own child, in the role that this variable names.
 const roleVariable = "SHARE_TEST_ROLE"
 
+// If this variable is set, it names the backend that the children's buffer has its home on.
+const homeVariable = "SHARE_TEST_HOME"
+
 var roles = map[string]func(*stage){
 	"puppet": puppet, "producer": producer, "consumer": consumer, "adder": adder, "victim": victim, "cramped": cramped,
+	"stamper": stamper, "stranger": stranger,
 }
 
 func TestMain(m *testing.M) {
@@ -83,6 +87,10 @@ func puppet(s *stage) {
 			buf = must(share.Create[byte](s.ctx, s.tr, "buffer", a, s.in))
 		case "open":
 			buf = must(share.Open[byte](s.ctx, s.tr, "buffer", s.in))
+		case "create-on-device":
+			buf = must(share.Create[byte](s.ctx, s.tr, "buffer", a, s.in, share.OnDevice(mem)))
+		case "open-on-device":
+			buf = must(share.Open[byte](s.ctx, s.tr, "buffer", s.in, share.OnDevice(mem)))
 		case "private":
 			buf = must(tracker.Register(s.tr, make([]byte, a)))
 		case "attach":

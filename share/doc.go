@@ -10,6 +10,9 @@
 //	buf, err := share.Open[float32](ctx, t, "frames")      // in the others
 //	l, err := gpu.Acquire(ctx, buf.Read(lo, hi))
 //
+// With [OnDevice], the bytes lie in one allocation on a device instead, which every
+// process maps.
+//
 // [Attach] attaches a device under a named budget. [Publish] and [Follow] are the
 // two ends of a feed, which carries the success or failure of named pieces of work.
 //

@@ -23,7 +23,7 @@ var (
 	// ErrVersion is a segment in a format that this version does not read.
 	ErrVersion = shm.ErrVersion
 	// ErrMismatch is a sound segment that is not what was asked for: of another
-	// kind, or with another element size or budget.
+	// kind, or with another element size, budget or card.
 	ErrMismatch = errors.New("segment does not match")
 	// ErrNoSpace means that the segment's filesystem, or the address space, is full.
 	ErrNoSpace = shm.ErrNoSpace
@@ -63,6 +63,8 @@ func explain(doing, name string, err error) error {
 // expect checks that a segment has the kind and size of want.
 func expect(got, want shm.Header) error {
 	switch {
+	case got.Kind == shm.DeviceBuffer && want.Kind == shm.Buffer:
+		return fmt.Errorf("%w: it is a %v, which needs the option OnDevice", ErrMismatch, got.Kind)
 	case got.Kind != want.Kind:
 		return fmt.Errorf("%w: it is a %v, not a %v", ErrMismatch, got.Kind, want.Kind)
 	case got.Size != want.Size:

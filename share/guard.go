@@ -20,7 +20,8 @@ import (
 // the claim does all three, with every byte lost.
 type guard struct {
 	// Immutable.
-	seg *shm.Segment
+	seg     *shm.Segment
+	backing backing
 	layout
 	lostMap lostMap
 	ending  context.Context // done once End is called
@@ -42,6 +43,26 @@ type guard struct {
 	unlocks uint
 }
 
+// A backing is what differs between a guard of a buffer in its segment, and of one on a device.
+type backing interface {
+	// tables returns the memory in which the layout's tables lie.
+	tables() shm.Mapping
+	// reserve backs a part of the tables, so that touching it cannot be fatal.
+	reserve(at, n int64) error
+	// sit is called before others can see that this handle has a seat.
+	sit(seat int)
+	// close closes the segment, and all that goes with it.
+	close() error
+}
+
+// inSegment is the backing of a buffer whose elements are in its segment.
+type inSegment struct{ *shm.Segment }
+
+func (s inSegment) tables() shm.Mapping       { return s.Mapping }
+func (s inSegment) reserve(at, n int64) error { return s.Reserve(at, n) }
+func (inSegment) sit(int)                     {}
+func (s inSegment) close() error              { return s.Close() }
+
 type seatArea struct {
 	table
 	mailbox
@@ -52,11 +73,11 @@ var (
 	errDamagedClaims = fmt.Errorf("share: %w: its record of leases has been overwritten", ErrFormat)
 )
 
-func newGuard(seg *shm.Segment, l layout) (*guard, error) {
+func newGuard(seg *shm.Segment, l layout, b backing) (*guard, error) {
 	same := func(_, _ struct{}) bool { return true }
 	g := &guard{
-		seg: seg, layout: l,
-		lostMap: lostMap{seg.Word(everLostAt), seg.Words(l.lostAt, l.levels[0])},
+		seg: seg, backing: b, layout: l,
+		lostMap: lostMap{seg.Word(everLostAt), b.tables().Words(l.lostAt, l.levels[0])},
 		unseen:  region.NewMap(same), lost: region.NewMap(same),
 	}
 	g.ending, g.stop = context.WithCancel(context.Background())
@@ -66,10 +87,10 @@ func newGuard(seg *shm.Segment, l layout) (*guard, error) {
 
 func (g *guard) area(seat int) *seatArea {
 	if g.seats[seat] == nil {
-		at := g.seatAt(seat)
+		at, tables := g.seatAt(seat), g.backing.tables()
 		g.seats[seat] = &seatArea{
-			table{g.seg.Word(at + topAt), g.seg.Words(at+g.cellsAt, maxCells*cellWords), g.Elem * g.Count, g.seg.Word(damagedAt)},
-			newMailbox(g.seg.Words(at+mailboxAt, (g.cellsAt-mailboxAt)/8), &g.layout),
+			table{tables.Word(at + topAt), tables.Words(at+g.cellsAt, maxCells*cellWords), g.Elem * g.Count, g.seg.Word(damagedAt)},
+			newMailbox(tables.Word(at+unfinishedAt), tables.Words(at+mailboxAt, (g.cellsAt-mailboxAt)/8), &g.layout),
 		}
 	}
 	return g.seats[seat]
@@ -78,14 +99,15 @@ func (g *guard) area(seat int) *seatArea {
 // prepare makes a seat's area ready for this handle, before the handle takes the seat.
 func (g *guard) prepare(seat int) error {
 	at := g.seatAt(seat)
-	if err := g.seg.Reserve(at, g.cellsAt); err != nil {
+	if err := g.backing.reserve(at, g.cellsAt); err != nil {
 		return err
 	}
-	if g.seg.Word(at+usedAt).Swap(1) != 0 {
-		g.area(seat).scrub()
-	}
+	// Programs that know only version 1 do not count their unfinished calls.
+	used := g.backing.tables().Word(at+usedAt).Swap(1) != 0
+	g.area(seat).empty(used && g.Kind == shm.Buffer)
 	g.own.table = g.area(seat).table
-	g.own.reserve = func(cells int) error { return g.seg.Reserve(at+g.cellsAt, 8*cellWords*int64(cells)) }
+	g.own.reserve = func(cells int) error { return g.backing.reserve(at+g.cellsAt, 8*cellWords*int64(cells)) }
+	g.backing.sit(seat)
 	return nil
 }
 
@@ -291,6 +313,6 @@ func (g *guard) End() {
 	g.mu.Unlock()
 	// Close waits for those in Wait, who need mu. After them nobody else is left.
 	if !again {
-		_ = g.seg.Close() // at worst the file stays until it is reclaimed
+		_ = g.backing.close() // at worst the file stays until it is reclaimed
 	}
 }

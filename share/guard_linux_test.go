@@ -16,12 +16,13 @@ import (
 // guards returns a function that opens one buffer again and again. The buffer
 // lasts as long as the test.
 func guards(t *testing.T, elem, count int64) func() *guard {
-	l, path := testdev.Must(layOut(elem, count))(t), testdev.Must(shm.Locate(t.TempDir(), "x"))(t)
+	l, path := testdev.Must(layOut(shm.Buffer, elem, count))(t), testdev.Must(shm.Locate(t.TempDir(), "x"))(t)
 	keeper := testdev.Must(path.Draft(t.Context(), l.Header, l.seatsAt))(t)
 	testdev.OK(t, keeper.Publish(t.Context(), path, false))
 	t.Cleanup(func() { testdev.OK(t, keeper.Close()) })
 	return func() *guard {
-		g := testdev.Must(newGuard(testdev.Must(path.Open(t.Context()))(t), l))(t)
+		seg := testdev.Must(path.Open(t.Context()))(t)
+		g := testdev.Must(newGuard(seg, l, inSegment{seg}))(t)
 		t.Cleanup(g.End)
 		return g
 	}

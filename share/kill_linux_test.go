@@ -78,7 +78,16 @@ func (c *checker) use(m *tracker.Memory, s selection, read, write bool) error {
 	return err
 }
 
+// killSetting returns the budget, and the option that says where the buffer's home is.
+func killSetting() (budget int64, home func(*tracker.Memory) share.Option) {
+	if os.Getenv(homeVariable) == "" {
+		return killBudget, func(*tracker.Memory) share.Option { return nil }
+	}
+	return killBudget + 4*killWords + 128, share.OnDevice
+}
+
 func victim(s *stage) {
+	budget, home := killSetting()
 	o, _ := mapOracle(s.dir)
 	c, me := &checker{oracle: o, ctx: s.ctx, dev: s.dev, rng: rand.New(rand.NewPCG(uint64(s.id), 1))}, s.id%victims
 	ready := sync.OnceFunc(func() { fmt.Println("ready") })
@@ -86,8 +95,8 @@ func victim(s *stage) {
 		ready() // to die while it joins
 	}
 	for {
-		mems := []*tracker.Memory{s.tr.Host(), must(share.Attach(s.ctx, s.tr, s.dev, "budget", killBudget, s.in))}
-		c.buf = must(share.Open[uint32](s.ctx, s.tr, "buffer", s.in))
+		mems := []*tracker.Memory{s.tr.Host(), must(share.Attach(s.ctx, s.tr, s.dev, "budget", budget, s.in))}
+		c.buf = must(share.Open[uint32](s.ctx, s.tr, "buffer", s.in, home(mems[1])))
 		ready()
 		for range c.rng.IntN(400) {
 			sel, how := someSelection(c.rng, killWords), c.rng.IntN(3)
@@ -104,11 +113,18 @@ func victim(s *stage) {
 }
 
 func TestKillsAtRandomMomentsLeaveNoHangAndNoWrongByte(t *testing.T) {
+	t.Run("in the segment", testKills)
+	t.Setenv(homeVariable, "sim")
+	t.Run("on a device", testKills)
+}
+
+func testKills(t *testing.T) {
 	w := newWorld(t)
-	p := w.peer(killBudget)
+	budget, home := killSetting()
+	p := w.peer(budget)
 	o, mem := mapOracle(w.dir)
 	c := &checker{oracle: o, ctx: w.ctx, dev: p.dev, rng: rand.New(rand.NewPCG(4, 4))}
-	c.buf = testdev.Must(share.Create[uint32](w.ctx, p.tr, "buffer", killWords, w.in))(t)
+	c.buf = testdev.Must(share.Create[uint32](w.ctx, p.tr, "buffer", killWords, w.in, home(p.gpu)))(t)
 	var running [victims]*child
 	for id := range running {
 		running[id] = w.startAs("victim", id)
@@ -139,6 +155,6 @@ func TestKillsAtRandomMomentsLeaveNoHangAndNoWrongByte(t *testing.T) {
 	if t.Logf("%d of %d kills lost bytes", losses, kills); losses == 0 {
 		t.Error("no kill met a write")
 	}
-	w.ok(try(w.ctx, p.gpu, c.buf.Read(0, killBudget/4))) // the whole budget has returned
+	w.ok(try(w.ctx, p.gpu, p.private(killBudget).Read(0, killBudget))) // the whole budget has returned
 	w.ok(errors.Join(syscall.Munmap(mem), os.Remove(filepath.Join(w.dir, "oracle")), share.Reclaim(w.in)))
 }

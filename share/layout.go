@@ -17,14 +17,16 @@ const (
 	dataAt     = page
 
 	// Within a seat's area.
-	topAt     = 0  // the number of claim cells that may be in use
-	usedAt    = 8  // set once the seat has had an owner
-	mailboxAt = 64 // then the cells
+	topAt        = 0  // the number of claim cells that may be in use
+	usedAt       = 8  // set once the seat has had an owner
+	unfinishedAt = 16 // how many calls are changing the mailbox, or have died in that
+	mailboxAt    = 64 // then the cells
 
 	maxBytes = 1 << 42 // leaves room for the sparse seats in a 47-bit address space
 )
 
-// A layout is where the parts of a buffer's segment are.
+// A layout is where the parts of a buffer's segment are. Its tables, which are the lost map and the
+// seats' areas, follow the elements. Those of a buffer on a device have a mapping of their own.
 type layout struct {
 	shm.Header
 	lostAt   int64
@@ -36,7 +38,7 @@ type layout struct {
 
 func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }
 
-func layOut(elem, count int64) (layout, error) {
+func layOut(kind shm.Kind, elem, count int64) (layout, error) {
 	if elem <= 0 {
 		return layout{}, fmt.Errorf("%w: the element type has no size", tracker.ErrType)
 	}
@@ -44,6 +46,9 @@ func layOut(elem, count int64) (layout, error) {
 		return layout{}, fmt.Errorf("%w: %d elements of %d B", ErrInvalid, count, elem)
 	}
 	l := layout{lostAt: dataAt + ceilDiv(elem*count, page)*page, cellsAt: mailboxAt}
+	if kind == shm.DeviceBuffer {
+		l.lostAt = 0
+	}
 	for words := max(count, 1); len(l.levels) == 0 || words > 1; {
 		words = ceilDiv(words, 64)
 		l.cellsAt += 8 * words * int64(min(len(l.levels)+1, 2)) // leaves have no second word
@@ -51,19 +56,22 @@ func layOut(elem, count int64) (layout, error) {
 	}
 	l.seatsAt = l.lostAt + ceilDiv(8*l.levels[0], page)*page
 	l.seatSize = ceilDiv(l.cellsAt+8*cellWords*maxCells, page) * page
-	l.Header = shm.Header{Kind: shm.Buffer, Size: l.seatAt(shm.Seats), Elem: elem, Count: count}
+	l.Header = shm.Header{Kind: kind, Size: l.seatAt(shm.Seats), Elem: elem, Count: count}
 	if l.Size > math.MaxInt {
 		return layout{}, fmt.Errorf("%w: %d B do not fit the address space", ErrNoSpace, l.Size)
+	}
+	if kind == shm.DeviceBuffer {
+		l.Size = deviceSegmentSize
 	}
 	return l, nil
 }
 
-// layoutOf checks that h is a buffer with elements of the given size.
-func layoutOf(h shm.Header, elem int64) (layout, error) {
-	if h.Kind != shm.Buffer {
-		return layout{}, expect(h, shm.Header{Kind: shm.Buffer})
+// layoutOf checks that h is a buffer of a kind, with elements of the given size.
+func layoutOf(h shm.Header, kind shm.Kind, elem int64) (layout, error) {
+	if h.Kind != kind {
+		return layout{}, expect(h, shm.Header{Kind: kind})
 	}
-	l, err := layOut(h.Elem, h.Count)
+	l, err := layOut(kind, h.Elem, h.Count)
 	if err != nil {
 		return layout{}, fmt.Errorf("%w: its header gives %d elements of %d B", ErrFormat, h.Count, h.Elem)
 	}

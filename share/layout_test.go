@@ -11,13 +11,13 @@ import (
 	"github.com/residency/residency/internal/testdev"
 )
 
-// A change here is a new format, and needs a new shm.Version.
+// A change here is a new format, and needs a new version.
 func TestFormatIsGolden(t *testing.T) {
 	want := layout{
 		Header: shm.Header{Kind: shm.Buffer, Size: 54464512, Elem: 4, Count: 1000000},
 		lostAt: 4005888, seatsAt: 4132864, seatSize: 786432, cellsAt: 129064, levels: []int64{15625, 245, 4, 1},
 	}
-	if got := testdev.Must(layOut(4, 1000000))(t); !reflect.DeepEqual(got, want) {
+	if got := testdev.Must(layOut(shm.Buffer, 4, 1000000))(t); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 	var a account
@@ -38,10 +38,10 @@ func FuzzLayout(f *testing.F) {
 	f.Add(int64(1), int64(0), int64(0))
 	f.Add(int64(1<<62), int64(4), int64(4096))
 	f.Fuzz(func(t *testing.T, elem, count, size int64) {
-		if sound, err := layOut(elem, count); err == nil {
+		if sound, err := layOut(shm.Buffer, elem, count); err == nil {
 			size += sound.Size
 		}
-		l, err := layoutOf(shm.Header{Kind: shm.Buffer, Size: size, Elem: elem, Count: count}, elem)
+		l, err := layoutOf(shm.Header{Kind: shm.Buffer, Size: size, Elem: elem, Count: count}, shm.Buffer, elem)
 		if err != nil {
 			testdev.Is(t, "a refusal", err, ErrFormat)
 		} else if l.lostAt-dataAt < elem*count || 8*(l.seatsAt-l.lostAt) < count || l.seatAt(shm.Seats) != size {

@@ -96,10 +96,9 @@ func (l ledger) give(n int64) {
 	l.Ring()
 }
 
-// reap clears the accounts of dead members, and reports whether there were any.
-func (l ledger) reap() (found bool) {
+// reap clears the accounts of dead members.
+func (l ledger) reap() {
 	for seat := range l.Others().All() {
-		found = l.Reap(seat) || found
+		l.Reap(seat)
 	}
-	return found
 }

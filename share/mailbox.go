@@ -19,6 +19,8 @@ import (
 type mailbox struct {
 	count  int64
 	levels []level // leaves first
+	// unfinished counts the posts and drains that are under way, or whose process has died in them.
+	unfinished *atomic.Uint64
 }
 
 // A bit of level k stands for 64^k elements.
@@ -27,8 +29,8 @@ type level struct {
 	some []atomic.Uint64 // the word below may have bits; nil in the leaves
 }
 
-func newMailbox(words []atomic.Uint64, l *layout) mailbox {
-	m := mailbox{count: l.Count, levels: make([]level, len(l.levels))}
+func newMailbox(unfinished *atomic.Uint64, words []atomic.Uint64, l *layout) mailbox {
+	m := mailbox{count: l.Count, unfinished: unfinished, levels: make([]level, len(l.levels))}
 	for k, n := range l.levels {
 		m.levels[k].all, words = words[:n], words[n:]
 		if k > 0 {
@@ -43,7 +45,9 @@ func (m *mailbox) post(r region.Range) {
 	if r.Hi == m.count {
 		r.Hi = 1 << (6 * len(m.levels)) // spares the descent along the end
 	}
+	m.unfinished.Add(1)
 	m.mark(len(m.levels)-1, 0, r)
+	m.unfinished.Add(^uint64(0))
 }
 
 // mark adds r, which lies within word w of level k.
@@ -78,7 +82,22 @@ func raise(word *atomic.Uint64, mask uint64) {
 func bitRange(lo, hi int64) uint64 { return ^uint64(0) >> (64 - (hi - lo)) << lo }
 
 // drain empties the mailbox into f. The ranges may overlap, and come in any order.
-func (m *mailbox) drain(f func(region.Range)) { m.take(len(m.levels)-1, 0, f) }
+func (m *mailbox) drain(f func(region.Range)) {
+	top := len(m.levels) - 1
+	if root := m.levels[top]; root.all[0].Load() != 0 || top > 0 && root.some[0].Load() != 0 {
+		m.unfinished.Add(1)
+		m.take(top, 0, f)
+		m.unfinished.Add(^uint64(0))
+	}
+}
+
+// empty readies the mailbox for a new owner. A scrub touches all its memory, so it is made only
+// where a death may have left the need, or with suspect set.
+func (m *mailbox) empty(suspect bool) {
+	if m.drain(func(region.Range) {}); suspect || m.unfinished.Load() != 0 {
+		m.scrub()
+	}
+}
 
 func (m *mailbox) take(k int, w int64, f func(region.Range)) {
 	lv := m.levels[k]
@@ -107,7 +126,7 @@ func swap(word *atomic.Uint64) uint64 {
 	return word.Swap(0)
 }
 
-// scrub empties a mailbox whose last owner may have died in a drain, which leaves
+// scrub empties a mailbox in which a post or a drain was cut off, which leaves
 // bits that the root does not lead to. Like a drain, it goes from the root down.
 func (m *mailbox) scrub() {
 	for k := len(m.levels) - 1; k >= 0; k-- {

@@ -6,13 +6,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/region"
 )
 
 func emptyMailbox(t *testing.T, count int64) mailbox {
-	l := testdev.Must(layOut(1, count))(t)
-	return newMailbox(make([]atomic.Uint64, (l.cellsAt-mailboxAt)/8), &l)
+	l := testdev.Must(layOut(shm.Buffer, 1, count))(t)
+	return newMailbox(new(atomic.Uint64), make([]atomic.Uint64, (l.cellsAt-mailboxAt)/8), &l)
 }
 
 // someRange favours short ranges, and the edges of words.

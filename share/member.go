@@ -35,6 +35,8 @@ type member struct {
 	mu         sync.Mutex // guards the rest, and the changes to this seat's account
 	ended      bool
 	lacked     time.Time          // when this member last lacked room
+	tallied    time.Time          // when it last counted the pledges
+	pledged    int64              // as review last saw them
 	seen       [shm.Seats]uint64  // each account's evicted, as last read
 	asked      int64              // bytes to give back for members that evict their own replicas
 	cancelWait context.CancelFunc // ends the GiveBack under way, if that is for a waiter
@@ -78,8 +80,11 @@ func (m *member) Take(n int64) bool {
 	if m.ended || n <= 0 {
 		return false
 	}
-	if !l.take(n) && (!l.reap() || !l.take(n)) {
-		return false
+	if !l.take(n) {
+		l.reap()
+		if m.pledgedLocked(false); !l.take(n) {
+			return false
+		}
 	}
 	// The request keeps its ticket, because the rest of its set may need room too.
 	if own := l.own(); own.ticket.Load() != 0 {
@@ -118,6 +123,7 @@ func (m *member) Want(n int64) {
 	m.lacked = time.Now()
 	if own.ticket.Load() == 0 {
 		own.ticket.Store(m.ledger.Word(ticketsAt).Add(1))
+		m.pledged = 0 // one may have been made since the request looked
 	}
 	if own.want.Swap(n) != n {
 		m.ledger.Ring()
@@ -150,8 +156,12 @@ func (m *member) review() (_ shm.Verdict, wake bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	b := m.ledger.balance()
-	if b.waiting && m.ledger.reap() {
-		b = m.ledger.balance()
+	if b.waiting {
+		m.ledger.reap()
+		// After a new pledge, a request that waits may never fit.
+		before := m.pledged
+		m.pledged = m.pledgedLocked(false)
+		b, wake = m.ledger.balance(), m.pledged != before
 	}
 	m.noteEvictionsLocked(b)
 	if b.owed() == 0 && m.cancelWait != nil {
@@ -167,7 +177,7 @@ func (m *member) review() (_ shm.Verdict, wake bool) {
 		return shm.Sleep, false
 	}
 	own := m.ledger.own()
-	return shm.Patrol, own.ticket.Load() != 0 && b.spare() >= own.want.Load()
+	return shm.Patrol, own.ticket.Load() != 0 && (wake || b.spare() >= own.want.Load())
 }
 
 // noteEvictionsLocked adds to m.asked what other members have newly evicted for lack of

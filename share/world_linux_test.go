@@ -88,9 +88,9 @@ type peer struct {
 }
 
 // peer joins a budget of that size, unless it is zero.
-func (w *world) peer(budget int64) *peer {
+func (w *world) peer(budget int64, opts ...tracker.Option) *peer {
 	w.Helper()
-	p := &peer{world: w, tr: tracker.New(), dev: sim.New(sim.Config{})}
+	p := &peer{world: w, tr: tracker.New(opts...), dev: sim.New(sim.Config{})}
 	p.host = p.tr.Host()
 	if budget == 0 {
 		p.gpu = testdev.Must(p.tr.Attach(p.dev))(w.T)

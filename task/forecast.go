@@ -91,6 +91,7 @@ func (f *forecast) addOperand(index int) {
 	default:
 		resident = f.afterLaunches(resident, index)
 	}
+	f.addHome(op, resident)
 	most, readers := slices.Max(resident), s.readersWithLocked(op)
 	for i, there := range resident {
 		d := &f.choice.Candidates[i]
@@ -107,6 +108,21 @@ func (f *forecast) addOperand(index int) {
 	}
 	if op.reads && op.buffer != plainSlices && len(f.among) > 1 && most < size {
 		f.addDisplacement(s, size, size-most, readers)
+	}
+}
+
+// addHome allows for a buffer whose home is on a device. That has every byte, since a write
+// elsewhere goes there as it ends.
+func (f *forecast) addHome(op *operand, resident []int64) {
+	if op.buffer == plainSlices || op.owner().Device == nil {
+		return
+	}
+	for i, o := range f.among {
+		if (*engine.Memory)(o.worker.memory).Core() == op.owner().Device.Memory {
+			resident[i] = op.shape.Size()
+		} else if op.writes {
+			f.choice.Candidates[i].CopyTime += 2 * o.worker.rt.estimates.CopyTime(op.shape.Size())
+		}
 	}
 }
 

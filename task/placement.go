@@ -209,7 +209,7 @@ func (w *worker) describe(n *node, op *operand) (need, resident int64, err error
 	switch {
 	case n.evictsOnly(op, w):
 		d.Need = 0
-	case w.device == nil && n.way() != byCall && op.owner().OnDisk: // it takes a replica there, as on a device
+	case w.device == nil && n.way() != byCall && !op.owner().OnHost(): // it takes a replica there, as on a device
 		d.Need = op.shape.Size()
 	}
 	return d.Need, d.Resident, nil

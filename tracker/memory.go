@@ -70,7 +70,8 @@ func (t *Tracker) Attach(dev device.Device, opts ...MemoryOption) (*Memory, erro
 
 // Detach removes the device from its tracker, after writing back what only it
 // has, and frees everything on it. It does not close the device. Leases, holds and
-// errors are as for Buffer.Unregister.
+// errors are as for Buffer.Unregister. While it is the home of a buffer from package
+// share, Detach gives ErrBusy.
 func (m *Memory) Detach(ctx context.Context) error { return m.core().Detach(ctx) }
 
 // Device returns the memory's device, or nil for the host and the disk.

@@ -2,6 +2,8 @@ package tracker_test
 
 import (
 	"context"
+	"errors"
+	"os"
 	"sync/atomic"
 	"testing"
 
@@ -94,3 +96,6 @@ func TestShedFreesBeforeItReturns(t *testing.T) {
 	_, err := m.Acquire(w.soon(), b.Read(0, 1))
 	w.is(err, context.DeadlineExceeded)
 }
+
+func (*purse) Pledge(context.Context, int64) (*os.File, error) { return nil, errors.ErrUnsupported }
+func (*purse) Pledged(bool) int64                              { return 0 }

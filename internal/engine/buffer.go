@@ -21,6 +21,7 @@ type BufferConfig struct {
 	Label               string
 	Priority            int
 	Guard               coherence.Guard
+	home                *coherence.DeviceHome
 }
 
 // A BufferOption is tracker.BufferOption.
@@ -49,7 +50,7 @@ func (t *Tracker) newBuffer(typ reflect.Type, n int, c *BufferConfig) (*Buffer, 
 		return nil, fault.New(fault.ErrRange, "%d elements of %v", n, typ)
 	}
 	b := &Buffer{Domain: &t.domain, ID: t.lastID.Add(1), Type: typ, Elem: elem, Count: n, ReadOnly: c.ReadOnly, Purgeable: c.Purgeable}
-	b.SetTraits(c.Label, c.Guard)
+	b.SetTraits(c.Label, c.Guard, c.home)
 	return b, nil
 }
 

@@ -34,6 +34,9 @@ func (m *Memory) Detach(ctx context.Context) error {
 
 // empty drains m, unpins its buffers and evicts its replicas.
 func (m *Memory) empty(ctx context.Context) error {
+	if homes := m.mem.Homes(); homes != nil {
+		return fault.New(fault.ErrBusy, "%q is the home of buffer %q, which has to be unregistered first", m.mem.Name, homes[0].Owner())
+	}
 	if err := m.t.drainAll(ctx, &m.mem, []*Memory{m}); err != nil {
 		return err
 	}

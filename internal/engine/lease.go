@@ -93,7 +93,7 @@ func endSupervised(st *coherence.State, u *coherence.Record) {
 }
 
 // finishSupervised applies a supervised lease whose events have ended. On a guarded buffer
-// it then brings what was written to the host, and gives up the claim.
+// it then brings what was written to the home, and gives up the claim.
 func (t *Tracker) finishSupervised(st *coherence.State, u *coherence.Record, o coherence.Outcome) {
 	g, guard := u.Grant(), st.Buffer().Guard
 	g.Replica().Memory().CheckLost()
@@ -106,7 +106,7 @@ func (t *Tracker) finishSupervised(st *coherence.State, u *coherence.Record, o c
 	}
 }
 
-// shareWrite brings s to the host, and tells the guard what became of it.
+// shareWrite brings s to the home, and tells the guard what became of it.
 func shareWrite(st *coherence.State, s region.Shape) {
 	const attempts = 3 // a failure loses the bytes, so it is worth repeating
 	ctx, guard := context.Background(), st.Buffer().Guard

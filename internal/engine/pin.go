@@ -91,7 +91,7 @@ func (m *Memory) pinnable(ctx context.Context, ref Ref) (*coherence.State, error
 		return nil, err
 	}
 	st, err := m.t.stateOf(ref)
-	if err != nil || m.mem.Info.Pinning == device.PinNone || st.Buffer().Count == 0 || st.Buffer().OnDisk {
+	if err != nil || m.mem.Info.Pinning == device.PinNone || st.Buffer().Count == 0 || !st.Buffer().OnHost() {
 		return nil, err
 	}
 	return st, nil

@@ -52,6 +52,13 @@ func (r *registry) add(b *Buffer) error {
 	if err := b.Domain.Usable(); err != nil { // under mu, so that Close lists b or refuses it
 		return err
 	}
+	if home := b.Device; home != nil {
+		home.Memory.AddHome(b) // first, so that Detach sees b or it is refused
+		if err := home.Memory.Usable(); err != nil {
+			home.Memory.RemoveHome(b)
+			return err
+		}
+	}
 	if at := addresses(b); !at.Empty() {
 		if o := r.overlappingLocked(at); o != nil {
 			theirs := addresses(o)

@@ -34,7 +34,7 @@ func drain(ctx context.Context, st *coherence.State, m *coherence.Memory) error 
 		}
 	}
 	switch {
-	case len(scope) == 0 || m == nil && st.Buffer().Owned:
+	case len(scope) == 0 || m == nil && st.Buffer().Owned || st.Buffer().Guard != nil: // its leases have saved what they wrote
 		return nil
 	case m == nil:
 		return saveAndSync(ctx, st, st.Unsaved(nil)[0])

@@ -61,6 +61,10 @@ func (t *Tracker) endUnused(b *Buffer) bool {
 
 func (t *Tracker) forget(b *Buffer) {
 	t.unmapHome(b, t.buffers.remove(b))
+	if home := b.Device; home != nil {
+		home.End()
+		home.Memory.RemoveHome(b)
+	}
 	if b.Guard != nil {
 		b.Guard.End()
 	}

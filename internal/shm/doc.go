@@ -2,7 +2,8 @@
 //
 // A Segment is one handle on a mapped file. It offers three things to the
 // structures that live in the file: a name that goes away with the last handle, a
-// numbered seat whose owner's death the others can detect, and a bell to sleep on.
+// numbered seat whose owner's death the others can detect, and a bell to sleep on. Two more
+// serve memory on a device, which no file can hold: keep.go and pledge.go.
 //
 // No call waits for another process without a context, since that process may be
 // stopped. So there is no mutex in shared memory. The only locks are

@@ -19,6 +19,9 @@ const (
 	holdLock = iota // shared by every handle; whoever gets it alone reclaims the file
 	nameLock
 	seatLocks // one for each seat
+
+	keepLock  = seatLocks + Seats // see Keep
+	tallyLock = keepLock + 1      // see Tally
 )
 
 type lockMode uint8

@@ -7,9 +7,6 @@ import (
 	"math"
 )
 
-// Version is the format of the whole segment, and of the protocols on it.
-const Version = 1
-
 const (
 	magic = "RESIDNCY"
 
@@ -31,7 +28,17 @@ const (
 	Buffer Kind = 1 + iota
 	Feed
 	Budget
+	DeviceBuffer
 )
+
+// version is the format of a whole segment, and of the protocols on it. Each kind has the
+// oldest that knows it, so that older programs go on using the old kinds and refuse the new.
+func (k Kind) version() uint32 {
+	if k == DeviceBuffer {
+		return 2
+	}
+	return 1
+}
 
 func (k Kind) String() string {
 	switch k {
@@ -41,6 +48,8 @@ func (k Kind) String() string {
 		return "feed"
 	case Budget:
 		return "budget"
+	case DeviceBuffer:
+		return "buffer on a device"
 	}
 	return fmt.Sprintf("kind %d", uint32(k))
 }
@@ -55,7 +64,7 @@ type Header struct {
 
 func (h Header) encode() []byte {
 	le := binary.LittleEndian
-	b := le.AppendUint32([]byte(magic), Version)
+	b := le.AppendUint32([]byte(magic), h.Kind.version())
 	b = le.AppendUint32(b, uint32(h.Kind))
 	for _, v := range []int64{h.Size, h.Elem, h.Count} {
 		b = le.AppendUint64(b, uint64(v))
@@ -70,8 +79,14 @@ func decode(b []byte, fileSize int64) (Header, error) {
 		return Header{}, fmt.Errorf("%w: it starts with %q", ErrFormat, b[:n])
 	}
 	// Another version may keep everything after this field elsewhere.
-	if len(b) >= 12 && le.Uint32(b[8:]) != Version {
-		return Header{}, fmt.Errorf("%w: it has %d, and this program reads %d", ErrVersion, le.Uint32(b[8:]), Version)
+	if len(b) >= 12 {
+		known := Buffer.version()
+		if len(b) >= 16 {
+			known = Kind(le.Uint32(b[12:])).version()
+		}
+		if v := le.Uint32(b[8:]); v != known {
+			return Header{}, fmt.Errorf("%w: it has %d, and this program reads %d", ErrVersion, v, known)
+		}
 	}
 	if len(b) < headerSize {
 		return Header{}, fmt.Errorf("%w: truncated to %d B", ErrFormat, len(b))
@@ -85,7 +100,7 @@ func decode(b []byte, fileSize int64) (Header, error) {
 	switch {
 	case le.Uint32(b[40:]) != crc32.ChecksumIEEE(b[:40]):
 		return Header{}, fmt.Errorf("%w: the header fails its checksum", ErrFormat)
-	case h.Kind < Buffer || h.Kind > Budget || h.Size < Body || h.Size > math.MaxInt || h.Elem < 0 || h.Count < 0:
+	case h.Kind < Buffer || h.Kind > DeviceBuffer || h.Size < Body || h.Size > math.MaxInt || h.Elem < 0 || h.Count < 0:
 		return Header{}, fmt.Errorf("%w: impossible header %+v", ErrFormat, h)
 	case fileSize < h.Size:
 		return Header{}, fmt.Errorf("%w: truncated to %d B of %d", ErrFormat, fileSize, h.Size)

@@ -12,7 +12,7 @@ import (
 
 var sample = Header{Kind: Buffer, Size: 0x0102030, Elem: 4, Count: 1000}
 
-// A change here is a new format, and needs a new Version.
+// A change here is a new format, and needs a new version.
 func TestHeaderIsGolden(t *testing.T) {
 	const golden = "52455349444e4359 01000000 01000000 3020100000000000 0400000000000000 e803000000000000 dab982ff"
 	if got := hex.EncodeToString(sample.encode()); got != strings.ReplaceAll(golden, " ", "") {

@@ -17,6 +17,9 @@ type roster struct {
 	members *atomic.Uint64 // shared: a bit for each seat that is in use or needs cleaning
 	seat    int            // -1 before Sit
 	clean   func(seat int)
+	// Lingers, unless it is nil, reports whether the dead owner of a seat may still do harm. Until
+	// it may not, it counts as alive. Set it before Sit.
+	Lingers func(seat int) bool
 
 	// A description's locks do not exclude its own users, so this does.
 	reaping sync.Mutex
@@ -54,7 +57,10 @@ func (s *Segment) Sit(prepare func(seat int) error, clean func(seat int)) error 
 		if !ok {
 			continue
 		}
-		s.vacate(seat)
+		if !s.vacate(seat) {
+			s.leave(seat)
+			continue
+		}
 		if prepare != nil {
 			if err := prepare(seat); err != nil {
 				return err // Close drops the lock
@@ -88,19 +94,27 @@ func (s *Segment) Reap(seat int) bool {
 	if ok, _ := setLock(s.file, exclusive, seatLocks+int64(seat), 1); !ok {
 		return false
 	}
-	s.vacate(seat)
-	_, _ = setLock(s.file, unlocked, seatLocks+int64(seat), 1) // at worst the seat stays out of use until Close
-	return true
+	defer s.leave(seat)
+	return s.vacate(seat)
 }
 
-// vacate needs the seat's lock.
-func (s *Segment) vacate(seat int) {
+// leave drops the lock of a seat that is not this handle's.
+func (s *Segment) leave(seat int) {
+	_, _ = setLock(s.file, unlocked, seatLocks+int64(seat), 1) // at worst the seat stays out of use until Close
+}
+
+// vacate needs the seat's lock. It reports whether the seat is now free.
+func (s *Segment) vacate(seat int) bool {
 	bit := uint64(1) << seat
-	if s.members.Load()&bit == 0 {
-		return
+	switch {
+	case s.members.Load()&bit == 0:
+		return true
+	case seat != s.seat && s.Lingers != nil && s.Lingers(seat):
+		return false
 	}
 	s.clean(seat)
 	s.sleepers.And(^bit)
 	s.members.And(^bit)
 	s.Ring()
+	return true
 }

@@ -21,7 +21,7 @@ type Segment struct {
 	Header
 	file *os.File
 	path Path
-	mem  []byte
+	Mapping
 	roster
 	bell
 }
@@ -82,17 +82,20 @@ func (s *Segment) format(backed int64) error {
 }
 
 func (s *Segment) attach() (err error) {
-	if s.mem, err = mapFile(s.file, s.Size); err != nil {
+	if s.Mapping, err = mapFile(s.file, s.Size); err != nil {
 		return noSpace(err)
 	}
 	s.members, s.seat = s.Word(membersAt), -1
-	s.rings, s.sleepers = (*atomic.Uint32)(unsafe.Pointer(&s.mem[bellAt])), s.Word(sleepersAt)
+	s.rings, s.sleepers = (*atomic.Uint32)(unsafe.Pointer(&s.Mapping[bellAt])), s.Word(sleepersAt)
 	return nil
 }
 
 // Publish gives a draft the name p. If that is in use it gives fs.ErrExist, or
-// with replace takes the name over.
+// with replace takes the name over. A second call does nothing.
 func (s *Segment) Publish(ctx context.Context, p Path, replace bool) error {
+	if s.path == p {
+		return nil
+	}
 	return retry(ctx, func() error {
 		err := renameNew(string(s.path), string(p))
 		if err == nil {
@@ -182,17 +185,6 @@ func (s *Segment) Unlink(ctx context.Context) error {
 // even to read, is fatal when the filesystem is full.
 func (s *Segment) Reserve(at, n int64) error { return noSpace(allocate(s.file, at, n)) }
 
-// Bytes returns part of the mapping.
-func (s *Segment) Bytes(at, n int64) []byte { return s.mem[at : at+n : at+n] }
-
-// Words returns n words of the mapping, from an offset that is a multiple of 8.
-func (s *Segment) Words(at, n int64) []atomic.Uint64 {
-	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(s.Bytes(at, 8*n)))), n)
-}
-
-// Word returns one word of the mapping.
-func (s *Segment) Word(at int64) *atomic.Uint64 { return &s.Words(at, 1)[0] }
-
 // ReadAt reads the file, which may go on past the mapping.
 func (s *Segment) ReadAt(b []byte, at int64) (int, error) { return s.file.ReadAt(b, at) }
 
@@ -209,12 +201,26 @@ func (s *Segment) Close() error {
 	if s.seat >= 0 {
 		s.vacate(s.seat)
 	}
-	return errors.Join(unmap(s.mem), s.path.release(s.file))
+	return errors.Join(unmap(s.Mapping), s.path.release(s.file))
 }
 
 // Abandon leaves the segment as the death of this process would, for tests.
 func (s *Segment) Abandon() error {
 	s.dismiss()
 	_, err := setLock(s.file, unlocked, 0, 0)
-	return errors.Join(err, unmap(s.mem), s.file.Close())
+	return errors.Join(err, unmap(s.Mapping), s.file.Close())
 }
+
+// A Mapping is shared memory.
+type Mapping []byte
+
+// Bytes returns a part.
+func (m Mapping) Bytes(at, n int64) []byte { return m[at : at+n : at+n] }
+
+// Words returns n words, from an offset that is a multiple of 8.
+func (m Mapping) Words(at, n int64) []atomic.Uint64 {
+	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(m.Bytes(at, 8*n)))), n)
+}
+
+// Word returns one word.
+func (m Mapping) Word(at int64) *atomic.Uint64 { return &m.Words(at, 1)[0] }

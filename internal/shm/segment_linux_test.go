@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime/pprof"
 	"slices"
@@ -16,6 +17,8 @@ import (
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/residency/residency/internal/testdev"
 )
@@ -280,5 +283,39 @@ func TestANameIsNeverMissingWhileItIsReplaced(t *testing.T) {
 		old := s
 		s = testdev.Must(p.Draft(t.Context(), small, small.Size))(t)
 		testdev.OK(t, errors.Join(s.Publish(t.Context(), p, true), old.Close()))
+	}
+}
+
+func TestASeatStaysWhileItsOwnerLingers(t *testing.T) {
+	path := testdev.Must(Locate(t.TempDir(), "x"))(t)
+	lingers := true
+	join := func() *Segment {
+		s := testdev.Must(path.Ensure(t.Context(), Header{Kind: Feed, Size: 4096}))(t)
+		s.Lingers = func(int) bool { return lingers }
+		testdev.OK(t, s.Sit(nil, func(int) {}))
+		return s
+	}
+	dead, first := join(), join()
+	testdev.OK(t, dead.Abandon())
+	second := join()
+	if first.Reap(0) || second.Seat() == 0 {
+		t.Error("the seat was taken too soon")
+	}
+	if lingers = false; !first.Reap(0) {
+		t.Error("the seat stays")
+	}
+	testdev.OK(t, errors.Join(first.Close(), second.Close()))
+}
+
+func TestOnlyADyingProcessIsEnding(t *testing.T) {
+	self, _, err := Self()
+	testdev.OK(t, err)
+	child := exec.Command("true")
+	testdev.OK(t, child.Start())
+	testdev.OK(t, unix.Waitid(unix.P_PID, child.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil))
+	stat := testdev.Must(testdev.Must(procfs.NewProc(child.Process.Pid))(t).Stat())(t)
+	zombie := Process{ID: uint64(stat.PID), Start: stat.Starttime}
+	if self.Ending() || zombie.Ending() || child.Wait() != nil || zombie.Ending() {
+		t.Error("a process that lives, or has ended, would keep its seat")
 	}
 }

@@ -38,6 +38,15 @@ func setLock(f *os.File, mode lockMode, at, n int64) (bool, error) {
 	return err == nil, os.NewSyscallError("fcntl", err)
 }
 
+// findLock returns some lock of another description on the n bytes from at. Its length is zero if there is none.
+func findLock(f *os.File, at, n int64) (start, length int64, _ error) {
+	l := unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: n}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &l); err != nil || l.Type == unix.F_UNLCK {
+		return 0, 0, os.NewSyscallError("fcntl", err)
+	}
+	return l.Start, l.Len, nil
+}
+
 func allocate(f *os.File, at, n int64) error {
 	// A signal undoes the whole call, and the Go runtime sends many: short steps
 	// get through between them.

@@ -21,6 +21,7 @@ func openFile(string, int) (*os.File, error)                 { return nil, errLi
 func owner(fs.FileInfo) int                                  { return -1 }
 func renameNew(_, _ string) error                            { return errLinux }
 func setLock(*os.File, lockMode, int64, int64) (bool, error) { return false, errLinux }
+func findLock(*os.File, int64, int64) (_, _ int64, _ error)  { return 0, 0, errLinux }
 func allocate(*os.File, int64, int64) error                  { return errLinux }
 func available(*os.File) int64                               { return 0 }
 func noSpace(err error) error                                { return err }

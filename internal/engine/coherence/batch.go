@@ -253,7 +253,7 @@ func (n *Need) writesBeforeLocked(ops []copyOp) []*Record {
 	// Waiting for a write elsewhere only spares a needless copy. An eviction from the host must
 	// not, as it may be making room for that very write.
 	return slices.DeleteFunc(pending, func(u *Record) bool {
-		return u.settled || !copiesOverlap(ops, u.g.shape) || st.buf.OnDisk && u.g.replica != n.dst
+		return u.settled || !copiesOverlap(ops, u.g.shape) || !st.buf.OnHost() && u.g.replica != n.dst
 	})
 }
 

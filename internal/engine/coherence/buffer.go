@@ -33,18 +33,19 @@ type Buffer struct {
 }
 
 type traits struct {
-	Label string
-	Guard Guard // nil unless processes share the host bytes
+	Label  string
+	Guard  Guard       // nil unless processes share the home
+	Device *DeviceHome // nil unless that is on a device
 }
 
 // noTraits is never written.
 var noTraits traits
 
-// SetTraits gives a new buffer its label and its guard, which may be nil.
-func (b *Buffer) SetTraits(label string, guard Guard) {
+// SetTraits gives a new buffer its label, its guard and its home on a device. Those may be nil.
+func (b *Buffer) SetTraits(label string, guard Guard, home *DeviceHome) {
 	b.traits = &noTraits
 	if label != "" || guard != nil {
-		b.traits = &traits{label, guard}
+		b.traits = &traits{label, guard, home}
 	}
 }
 
@@ -67,7 +68,7 @@ func (h *Handle) Buffer() *Buffer {
 func (b *Buffer) Init(priority int, store disk.Store) {
 	b.handle.buf, b.OnDisk = b, store != nil
 	shadowed := b.Domain.Debug && b.Guard == nil // other processes write to the bytes of a guarded one
-	if !b.OnDisk && priority == 0 && !b.Domain.Debug {
+	if b.OnHost() && priority == 0 && !b.Domain.Debug {
 		return
 	}
 	st := newState(b)
@@ -105,8 +106,11 @@ func (b *Buffer) Bytes() []byte {
 
 // Home returns the memory of b's home.
 func (b *Buffer) Home() *Memory {
-	if b.OnDisk {
+	switch {
+	case b.OnDisk:
 		return b.Domain.Disk
+	case b.Device != nil:
+		return b.Device.Memory
 	}
 	return b.Domain.Host
 }

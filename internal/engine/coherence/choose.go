@@ -15,7 +15,7 @@ import (
 // a held one.
 func (g *group) mandatedLocked() (*Replica, error) {
 	p := g.first()
-	if p.mem == p.State.home.memory {
+	if g.atHome() {
 		return &p.State.home, nil
 	}
 	if p.State.held.Len() == 0 {
@@ -46,7 +46,7 @@ func (g *group) mandatedLocked() (*Replica, error) {
 // chooseLocked returns the existing replica that serves g best, if any does.
 func (g *group) chooseLocked() (best *Replica) {
 	p := g.first()
-	if known := p.State.findGrantLocked(p); known != nil && known.replica.rows() == nil {
+	if known := p.State.findGrantLocked(p); known != nil && known.replica.rows() == nil && known.replica.storage != nil {
 		if r := known.replica; r.covered == 0 && g.suitsLocked(r) && (!p.reads() || p.State.validInLocked(p.Shape, r)) {
 			return r
 		}

@@ -7,9 +7,9 @@ import (
 	"github.com/residency/residency/region"
 )
 
-// A guarded buffer's host bytes are shared with other processes. Each lease takes a claim
-// from the guard as it is granted, and gives it up once what it wrote is on the host. So
-// bytes that no claim covers are valid on the host, or lost. It also follows that no lease
+// A guarded buffer's home is shared with other processes. Each lease takes a claim
+// from the guard as it is granted, and gives it up once what it wrote is in the home. So
+// bytes that no claim covers are valid in the home, or lost. It also follows that no lease
 // of this process, pending or not, is on bytes that the guard reports as changed.
 
 // Claim returns the claim that p takes.

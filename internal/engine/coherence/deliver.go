@@ -174,7 +174,7 @@ func (p *Part) EndJob(succeeded bool) {
 
 // overwrites reports whether p is a Write to a home on the host.
 func (p *Part) overwrites() bool {
-	return p.flags&modeBits == Writes && p.Need.dst == &p.State.home && p.q.Purpose == ForLease
+	return p.flags&modeBits == Writes && p.Need.dst == &p.State.home && p.mem.IsHost() && p.q.Purpose == ForLease
 }
 
 // noteOverwriteLocked marks the grant of p, which overwrites, and whose caller may write from now on.

@@ -40,7 +40,7 @@ func (t *Target) Describe() Description {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	d.Resident = st.residentLocked(t)
-	if t.heldLocked() {
+	if t.atHome() || t.heldLocked() {
 		d.Need = 0
 	}
 	return d

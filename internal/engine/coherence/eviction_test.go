@@ -27,7 +27,7 @@ func nested(t *testing.T) (part, whole *Replica) {
 	m := &Memory{Domain: d, Device: dev, Info: dev.Info(), Endpoint: copier.Endpoint{Kind: copier.Device, Observers: new(observe.Observers)}}
 	m.Room = room.New(room.Config{Info: m.Info, Pool: pool, Policy: evict.NewLRU(), Ledger: &m.Ledger, Hits: m.Collect})
 	b := &Buffer{Domain: d, Elem: 1, Count: 4096}
-	b.SetTraits("", nil)
+	b.SetTraits("", nil, nil)
 	st := newState(b)
 	st.mu.Lock()
 	defer st.mu.Unlock()

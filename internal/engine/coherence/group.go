@@ -182,7 +182,7 @@ func (q *Request) MergeReads(m *Memory) bool {
 		return cmp.Or(cmp.Compare(a.first().State.buf.ID, b.first().State.buf.ID), cmp.Compare(a.shape.Bounds().Lo, b.shape.Bounds().Lo))
 	}) {
 		st, bounds := g.first().State, g.shape.Bounds()
-		if g.first().mem != m || g.seats != nil || st.heldOnLocked(m, bounds) != nil {
+		if g.first().mem != m || g.seats != nil || g.atHome() || st.heldOnLocked(m, bounds) != nil {
 			continue
 		}
 		open = slices.DeleteFunc(open, func(o *group) bool { return o.first().State != st || o.shape.Bounds().Hi <= bounds.Lo })
@@ -224,7 +224,7 @@ func (g *group) canJoin(o *group) bool {
 func (g *group) lay() error {
 	first := g.first()
 	g.async = !slices.ContainsFunc(g.parts, func(p *Part) bool { return p.flags&Async == 0 })
-	if first.mem == first.State.home.memory || g.layRows() {
+	if first.mem == first.State.home.memory && !first.mem.IsDevice() || g.layRows() {
 		return nil
 	}
 	var hull region.Range

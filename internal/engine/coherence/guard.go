@@ -12,9 +12,9 @@ type Claim struct {
 	Write bool
 }
 
-// A Guard extends a buffer's range locks to other processes that map its host
-// bytes. The tracker keeps those bytes current: it writes a device's result back
-// before it unlocks.
+// A Guard extends a buffer's range locks to other processes that map its home.
+// The tracker keeps the home current: it writes a result from elsewhere back before
+// it unlocks.
 //
 // Methods are called from many goroutines. The tracker orders its own leases, so
 // the claims of one guard never conflict with each other, though they may overlap
@@ -30,8 +30,8 @@ type Guard interface {
 	// The first report of a part may be left out unless it is lost. s is locked.
 	// It is called under a lock of the tracker, so it must not wait.
 	Changes(s region.Shape, changed func(r region.Range, lost error))
-	// Wrote says that s, which is locked for writing, is now current in the host
-	// bytes, or else lost. Without it, unlocking leaves the bytes as they were.
+	// Wrote says that s, which is locked for writing, is now current in the
+	// home, or else lost. Without it, unlocking leaves the bytes as they were.
 	Wrote(s region.Shape, lost bool)
 	// Unlock ends one TryLock of c. It must not wait for another process.
 	Unlock(c Claim)

@@ -12,8 +12,8 @@ import (
 // A Hold is tracker.Hold.
 type Hold struct {
 	// Immutable.
-	r          *Replica // nil for a hold of no bytes
-	counts     *holdCounts
+	r          *Replica    // nil for a hold of no bytes
+	counts     *holdCounts // nil in a home, which stays anyway
 	bytes      region.Range
 	offset     int64
 	flags      HoldFlag // that it was taken with
@@ -69,7 +69,7 @@ func (t *Target) IsView() bool { return t.src.view != nil }
 func (t *Target) IsHeld() bool {
 	t.State.mu.Lock()
 	defer t.State.mu.Unlock()
-	return t.heldLocked()
+	return t.mem == t.State.home.memory || t.heldLocked()
 }
 
 func (t *Target) heldLocked() bool {
@@ -88,6 +88,8 @@ func (t *Target) Hold(q *Request, f HoldFlag) (h *Hold, first bool, err error) {
 	}
 	r := st.heldOnLocked(t.mem, bounds)
 	switch {
+	case t.mem == st.home.memory:
+		return &Hold{r: &st.home, bytes: bounds, offset: bounds.Lo, flags: f}, false, nil
 	case r != nil && !r.shape.Bounds().Contains(bounds):
 		return nil, false, fault.New(fault.ErrOverlap, "%s extend held bytes %v", t, r.shape)
 	case r != nil && (r.phase != live || r.holds.ending > 0), r == nil && q != nil && q.groups[0].replica.phase != live:
@@ -111,6 +113,9 @@ func (t *Target) Adopt(mem device.Mem, place region.Range, a *room.Adoption) (h 
 	defer st.mu.Unlock()
 	if err := st.usable(t.mem); err != nil {
 		return nil, false, err
+	}
+	if t.mem == st.home.memory {
+		return nil, false, fault.New(fault.ErrOverlap, "%s have their home on %q", t, t.mem)
 	}
 	if o := st.heldOnLocked(t.mem, bounds); o != nil {
 		if o.holds.adoption == nil || o.holds.ending > 0 || o.phase != live || !o.shape.Equal(t.Shape) || o.mem != mem || o.start != place.Lo {

@@ -38,7 +38,10 @@ func (h *Hold) Release(f HoldFlag, weakToo bool) (HoldEnd, error) {
 	if h.released.Load() {
 		return HoldEnd{}, errReleased
 	}
-	if r.holds != counts || weak && h.generation != counts.generation { // something else has ended it
+	if counts == nil && f&WriteBack != 0 {
+		return HoldEnd{Update: h.bytes}, nil
+	}
+	if counts == nil || r.holds != counts || weak && h.generation != counts.generation { // it is in a home, or something else has ended it
 		h.released.Store(true)
 		return HoldEnd{}, nil
 	}

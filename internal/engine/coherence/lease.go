@@ -56,7 +56,7 @@ func (l *Lease) Mem() device.Mem {
 	if !l.HasBytes() || !l.g.mem.IsDevice() {
 		return nil
 	}
-	return l.g.replica.mem
+	return l.g.replica.Mem()
 }
 
 // Offset returns where the lowest byte is.

@@ -80,6 +80,7 @@ type Memory struct {
 	Life       Lifetime
 	Ledger     ledger.Ledger
 	Peers      sync.Map                        // the serials of the memories that it copies from directly
+	homes      sync.Map                        // the States whose home is on this device
 	lost       atomic.Pointer[validity.Loss]   // set once, when the device is found to be gone
 	dropped    atomic.Pointer[fault.LostError] // the first bytes that were lost with it
 	counted    atomic.Pointer[Grant]           // a stack of the grants whose acquires are not yet collected
@@ -129,7 +130,7 @@ func (m *Memory) CheckLost() bool {
 	}
 	// Every caller withdraws, not only the first, so that none returns while bytes still count
 	// as valid in m.
-	for _, r := range m.Replicas() {
+	for _, r := range append(m.Replicas(), m.Homes()...) {
 		r.st.mu.Lock()
 		r.shutLocked()
 		gone := r.st.withdrawLocked(r, m.lost.Load())

@@ -30,7 +30,7 @@ const (
 // noteIfCoveredLocked lists r for dropping if by, which is on its device, has a place for
 // all its bytes and more.
 func (st *State) noteIfCoveredLocked(r, by *Replica) {
-	if r.covered == 0 && r.holds == nil && by.rows() == nil && r.shape.Size() < by.shape.Size() && by.shape.Covers(r.shape) {
+	if r.storage != nil && by.storage != nil && r.covered == 0 && r.holds == nil && by.rows() == nil && r.shape.Size() < by.shape.Size() && by.shape.Covers(r.shape) {
 		r.covered = maxDrops
 		rare := st.rareLocked()
 		rare.covered = append(rare.covered, r)

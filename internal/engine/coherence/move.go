@@ -28,7 +28,7 @@ type move struct {
 	sparse    bool // it concerns only the bytes that it copies, and not all of shape
 	writeBack bool
 	readsFile bool
-	fromCache bool // it reads a replica on the host, of a buffer whose home is the disk
+	fromCache bool // it reads a replica on the host, of a buffer whose home is elsewhere
 	outdated  bool // another process has changed its bytes; guarded by st.mu
 	effective bool // its publishing has made valid all that was copied
 }
@@ -115,7 +115,7 @@ func (f *move) registerLocked() {
 		if c.src != nil {
 			c.src.moves++
 		}
-		if st.buf.OnDisk {
+		if !st.buf.OnHost() {
 			c.noteUseLocked()
 			f.readsFile = f.readsFile || c.readsFile()
 			f.fromCache = f.fromCache || c.src != nil && c.src.memory.IsHost()

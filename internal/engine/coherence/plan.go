@@ -18,10 +18,14 @@ type copyOp struct {
 	box         box.Box
 }
 
-// relayed reports whether c has no direct path, and so goes through the host.
-func (c *copyOp) relayed() bool {
+// indirect reports whether c has no direct path, and so goes through the host.
+func (c *copyOp) indirect() bool {
 	return c.src != nil && c.src.memory.IsDevice() && c.dst.memory.IsDevice() && distance(c.src.memory, c.dst.memory) >= throughHost
 }
+
+// relayed reports whether c is made as two copies, by way of the home or a replica on the host. With a
+// home on a device it bounces instead, since a shared write must not fail for lack of room on the host.
+func (c *copyOp) relayed() bool { return c.indirect() && c.dst.st.buf.Device == nil }
 
 // readsFile reports whether c's source is a user's file.
 func (c *copyOp) readsFile() bool {
@@ -174,7 +178,7 @@ func (c *copyOp) locateLocked() {
 	b := c.box
 	c.To, c.Rect = c.dst, transfer.Rect{Width: b.Width, Rows: b.Rows}
 	if c.src != nil {
-		c.From = c.src
+		c.From, c.Bounces = c.src, c.indirect()
 		pinned := c.dst.st.pinned
 		c.Pinned = len(pinned) > 0 && (pinned[c.src.memory] != nil || pinned[c.dst.memory] != nil)
 	}

@@ -127,10 +127,13 @@ func (r *Replica) File() disk.Store { return r.st.store }
 
 // Mem implements copier.Place.
 func (r *Replica) Mem() device.Mem {
-	if r.storage == nil {
-		return nil
+	switch {
+	case r.storage != nil:
+		return r.mem
+	case r.st.buf.Device != nil:
+		return r.st.buf.Device.Mem
 	}
-	return r.mem
+	return nil
 }
 
 // HostBytes implements copier.Place. It returns the host memory in which r's offsets count.

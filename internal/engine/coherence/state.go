@@ -27,7 +27,7 @@ type State struct {
 	// mu guards the rest, and the buffer's replicas, grants, records and moves.
 	mu sync.Mutex
 
-	home    Replica                // the host slice, or the buffer's place on disk
+	home    Replica                // the host slice, or the buffer's place on disk or on a device
 	devices onDevice               // where else bytes are allocated: the head of a list
 	valid   validity.Map[*Replica] // where they are valid
 
@@ -115,6 +115,9 @@ func (st *State) WrapStore(wrap func(disk.Store) disk.Store) { st.store = wrap(s
 func (st *State) usable(m *Memory) error {
 	if st.Life.Ending() {
 		return st.buf.Closed()
+	}
+	if home := st.buf.Device; home != nil && home.Memory.lost.Load() != nil {
+		return home.Memory.Usable()
 	}
 	return m.Usable()
 }

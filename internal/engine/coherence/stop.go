@@ -125,7 +125,7 @@ func (st *State) stopForLocked(s region.Shape) *Replica {
 	return nil
 }
 
-// noteUseLocked follows the start of c, for a buffer whose home is the disk. A copy between a
+// noteUseLocked follows the start of c, for a buffer whose home is not the host. A copy between a
 // device and a replica on the host is a use of that replica.
 func (c *copyOp) noteUseLocked() {
 	switch {

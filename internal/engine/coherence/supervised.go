@@ -31,7 +31,7 @@ func (st *State) Delegate(u *Record, j *event.Job) Chores {
 }
 
 // Apply gives a supervised lease its effect. It returns the bytes of a guarded buffer that now have to
-// go to the host.
+// go to the home.
 func (st *State) Apply(u *Record, o Outcome) (due []region.Shape) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -46,10 +46,10 @@ func (st *State) Apply(u *Record, o Outcome) (due []region.Shape) {
 }
 
 // sharedWrites are the overlapping writes of one set. They can end at different times, so
-// each byte goes to the host when the last of them that covers it ends.
+// each byte goes to the home when the last of them that covers it ends.
 type sharedWrites struct {
 	open    []*Record // those that have not ended
-	written rangeSet  // by those that have, and not yet brought to the host
+	written rangeSet  // by those that have, and not yet brought to the home
 }
 
 // linkSharedWritesLocked gives the writes of a granted group one sharedWrites, if it has
@@ -72,7 +72,7 @@ func (g *group) linkSharedWritesLocked() {
 	}
 }
 
-// toShareLocked returns the bytes that have to go to the host now that u has ended: those that
+// toShareLocked returns the bytes that have to go to the home now that u has ended: those that
 // its set has written, and that no other write of the set still covers.
 func (u *Record) toShareLocked(wrote bool) (pieces []region.Shape) {
 	set := u.shared
@@ -101,7 +101,7 @@ func (u *Record) toShareLocked(wrote bool) (pieces []region.Shape) {
 	return pieces
 }
 
-// ShareWrite follows the try to bring s to the host, whose error it takes. It returns the parts of s
+// ShareWrite follows the try to bring s to the home, whose error it takes. It returns the parts of s
 // that are current there, and those that are lost. A byte that could not be copied is lost, because
 // other processes cannot be kept waiting until a driver recovers.
 func (st *State) ShareWrite(s region.Shape, err error) (current, gone []region.Shape) {
@@ -111,7 +111,7 @@ func (st *State) ShareWrite(s region.Shape, err error) (current, gone []region.S
 		return []region.Shape{s}, nil
 	}
 	if err != nil {
-		failed := lost(fmt.Errorf("a shared write did not reach the host: %w", err), true)
+		failed := lost(fmt.Errorf("a shared write did not reach %q: %w", st.home.memory, err), true)
 		st.changeLocked(s, func(c validSet) validSet {
 			if c.Loss() != nil || c.Has(&st.home) {
 				return c

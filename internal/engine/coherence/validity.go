@@ -19,7 +19,7 @@ import (
 //	withdrawDamagedLocked   a sync or a checksum has failed
 //	KeepHost                a hold ends with that flag
 //	changedElsewhereLocked  another process wrote or lost some bytes
-//	ShareWrite              a shared write cannot reach the host
+//	ShareWrite              a shared write cannot reach the home
 
 // A validSet says where some bytes are valid.
 type validSet = validity.Set[*Replica]

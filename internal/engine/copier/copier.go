@@ -54,7 +54,7 @@ func (e *Endpoint) IsDisk() bool { return e.Kind == Disk }
 // A Place is a replica, as copies see it. What it returns does not change during a copy.
 type Place interface {
 	Endpoint() *Endpoint
-	Mem() device.Mem // its allocation; nil for a buffer's home
+	Mem() device.Mem // its allocation; nil for a home that is not on a device
 	HostBytes() []byte
 	File() disk.Store
 	Account() *ledger.Account
@@ -68,6 +68,7 @@ type Copy struct {
 	Rows     *transfer.Rows // unless it is nil, Rect gives only the size
 	Turn     uint64         // on the link: lower is sooner, and zero if a caller is blocked
 	Pinned   bool           // the host's end is pinned for the device
+	Bounces  bool           // it is between devices with no direct path
 	Done     bool           // set once it has succeeded
 }
 
@@ -91,7 +92,7 @@ func byRoute(a, b *Copy) int {
 // within a memory or from a peer.
 func (c *Copy) withinLink() bool {
 	from, to := c.source(), c.To.Endpoint()
-	return (c.From == nil || from == to || from.IsDevice() && to.IsDevice()) && c.To.Mem() != nil
+	return (c.From == nil || from == to || from.IsDevice() && to.IsDevice() && !c.Bounces) && c.To.Mem() != nil
 }
 
 // oneCall reports whether a and b can be given to a link together.
@@ -136,7 +137,7 @@ func Run(ctx context.Context, copies []*Copy) error {
 func arrived(copies []*Copy, halt *transfer.Halt) []*Copy {
 	return slices.DeleteFunc(slices.Clone(copies), func(c *Copy) bool {
 		switch from, to := c.source(), c.To.Endpoint(); {
-		case c.Rows != nil:
+		case c.Rows != nil || c.Bounces:
 			return true
 		case from.IsDevice():
 			return !halt.Arrived(c.From.Mem(), c.Rect, false)
@@ -156,6 +157,8 @@ func copyOnce(ctx context.Context, copies []*Copy) (ledger.Counter, error) {
 	case first.withinLink():
 	case first.From == nil:
 		return ledger.Filled, nil // a home starts as zeros
+	case first.Bounces:
+		return ledger.Uploaded, bounce(ctx, copies)
 	case from.IsDevice():
 		return ledger.Downloaded, crossLink(ctx, copies, from, false)
 	case to.IsDevice():
@@ -229,6 +232,18 @@ func crossLink(ctx context.Context, copies []*Copy, dev *Endpoint, up bool) erro
 	default:
 		return dev.Link.Download(ctx, parts, first.Turn)
 	}
+}
+
+// bounce copies between two devices, through a little host memory.
+func bounce(ctx context.Context, copies []*Copy) error {
+	var hops []transfer.Hop
+	for _, c := range copies {
+		for _, rect := range c.appendRects(make([]transfer.Rect, 0, 1)) {
+			hops = append(hops, transfer.Hop{Dst: c.To.Mem(), Src: c.From.Mem(), Rect: rect})
+		}
+	}
+	first := copies[0]
+	return first.To.Endpoint().Link.Bounce(ctx, first.source().Link, hops, first.Turn)
 }
 
 // crossDisk copies between the host and the disk, which counts as a device does.

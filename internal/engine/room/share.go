@@ -2,6 +2,7 @@ package room
 
 import (
 	"context"
+	"os"
 	"sync"
 
 	"github.com/residency/residency/internal/alloc"
@@ -66,6 +67,30 @@ func (s *Share) Split() (others, peak int64) {
 	defer s.mu.Unlock()
 	s.peak = max(s.peak, s.r.Pool.Stats().Allocated-s.others)
 	return s.others, s.peak
+}
+
+// Budget returns the shared budget, or nil for a nil Share.
+func (s *Share) Budget() SharedBudget {
+	if s == nil {
+		return nil
+	}
+	return s.budget
+}
+
+// Pledge is SharedBudget.Pledge, for bytes that ForBytes has taken. It takes the place of their Refund.
+func (s *Share) Pledge(ctx context.Context, n int64) (*os.File, error) {
+	s.Split() // they were part of the peak
+	s.r.reserved.Add(-n)
+	s.addOthers(n)
+	return s.budget.Pledge(ctx, n)
+}
+
+// pledged is SharedBudget.Pledged, and zero for a nil Share.
+func (s *Share) pledged(fresh bool) int64 {
+	if s == nil {
+		return 0
+	}
+	return s.budget.Pledged(fresh)
 }
 
 // raise raises the share by n, if nobody else has those bytes.

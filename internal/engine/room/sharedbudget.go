@@ -1,11 +1,14 @@
 package room
 
-import "context"
+import (
+	"context"
+	"os"
+)
 
 // A SharedBudget is a budget that memories of several processes are members of, as one
 // member sees it. A member's share is the part that it may take from its driver, and
-// starts at zero. Methods are called from many goroutines, and none may wait for
-// another process.
+// starts at zero. Methods are called from many goroutines, and none but Pledge may
+// wait for another process.
 type SharedBudget interface {
 	// Begin is called once by Attach. End follows.
 	Begin(m Member)
@@ -22,6 +25,12 @@ type SharedBudget interface {
 	// has to be called when it may. A later call changes n and keeps the request's
 	// place among processes. Want(0) ends the wait.
 	Want(n int64)
+	// Pledge moves n bytes out of the share. They count against the budget until the file
+	// and all copies of it, in any process, are closed. After an error they are free.
+	Pledge(ctx context.Context, n int64) (*os.File, error)
+	// Pledged returns the bytes of all pledges. Unless fresh is set, those that have
+	// lately ended may still count. When it rises, Member.Wake is called.
+	Pledged(fresh bool) int64
 	// End says that the memory is detached, and has freed everything. It is
 	// called once, and returns when no call of the Member is under way.
 	End()

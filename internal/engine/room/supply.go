@@ -12,9 +12,14 @@ import (
 // Fixed returns the bytes that no eviction frees.
 func (r *Room) Fixed() int64 { return r.Pool.Stats().Fixed + r.reserved.Load() }
 
+// room is Pool.Room, less what is reserved or pledged.
+func (r *Room) room(fresh bool) (all, inOne int64) {
+	return r.Pool.Room(r.reserved.Load() + r.share.pledged(fresh))
+}
+
 // Capacity returns what blocks may add up to, once every lease has ended.
 func (r *Room) Capacity() int64 {
-	all, _ := r.Pool.Room(r.reserved.Load())
+	all, _ := r.room(false)
 	return all
 }
 
@@ -27,7 +32,7 @@ func (r *Room) Unused() int64 {
 // Available returns the largest block that would then fit, beside what other programs have taken. It
 // may call the driver.
 func (r *Room) Available() int64 {
-	_, inOne := r.Pool.Room(r.reserved.Load())
+	_, inOne := r.room(false)
 	if r.crowded.Load() {
 		if s, ok := r.Measure(); ok {
 			return max(0, min(inOne, s.Ceiling-r.Fixed()))
@@ -39,8 +44,8 @@ func (r *Room) Available() int64 {
 // CanFit reports whether the budget could ever hold blocks of total bytes, of which the largest
 // is given.
 func (r *Room) CanFit(total, largest int64) bool {
-	all, inOne := r.Pool.Room(r.reserved.Load())
-	return total <= all && largest <= inOne
+	fits := func(all, inOne int64) bool { return total <= all && largest <= inOne }
+	return fits(r.room(false)) || r.share != nil && fits(r.room(true))
 }
 
 // Check returns an error if no release could make room for d, or if d has to queue behind another.
