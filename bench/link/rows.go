@@ -49,7 +49,8 @@ func (r *rig) coldRows(n, width int) {
 				r.touch(t.Host(), buf.Rows(width, indexes).Write())
 			}
 			fill(xs, 1)
-			up.time(func() { r.touch(gpu, buf.Rows(width, indexes).ReadWrite()) })
+			up.time(func() { r.touch(gpu, buf.Rows(width, indexes).Read()) })
+			r.touch(gpu, buf.Rows(width, indexes).ReadWrite())
 			for _, row := range indexes {
 				clear(xs[int(row)*width:][:width])
 			}

@@ -26,7 +26,7 @@ func consume(ctx context.Context, p *process) (err error) {
 	if err := feed.Wait(ctx, "create"); err != nil {
 		return err
 	}
-	buf, err := share.Open[uint32](ctx, p.tracker, p.name+".data")
+	buf, err := share.Open[uint32](ctx, p.tracker, p.name+".data", p.home())
 	if err := errors.Join(err, replies.Finish("open", err)); err != nil {
 		return err
 	}

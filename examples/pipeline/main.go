@@ -1,7 +1,9 @@
 // Pipeline runs a producer and a consumer as two processes on one device. The
 // producer computes the slices of a shared buffer and reports each through a feed.
 // The consumer follows the feed, computes on each slice, and checks the result.
-// Both stay under one budget, which is smaller than the buffer.
+// Both stay under one budget. If the device can share its memory, the buffer lies there
+// and no slice crosses the link. Otherwise, or with -segment, it lies on the host, and the
+// budget is smaller than it.
 //
 //	go run ./examples/pipeline
 //	go run ./examples/pipeline -crash 5
@@ -34,6 +36,7 @@ var errUsage = errors.New("bad arguments")
 type settings struct {
 	backend, name        string
 	slices, width, crash int
+	inSegment            bool
 }
 
 func run(ctx context.Context, args []string, out io.Writer) error {
@@ -45,6 +48,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	flags.IntVar(&s.slices, "slices", 16, "slices in the buffer")
 	flags.IntVar(&s.width, "width", 1<<18, "elements in a slice")
 	flags.IntVar(&s.crash, "crash", -1, "the producer kills itself while it writes this slice")
+	flags.BoolVar(&s.inSegment, "segment", false, "keep the buffer on the host, even if the device could share it")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}

@@ -36,8 +36,12 @@ func output(t *testing.T, backend, args string) string {
 func TestRun(t *testing.T) {
 	for _, name := range []string{"sim", "opencl", "cuda"} {
 		t.Run(name, func(t *testing.T) {
-			if got := output(t, name, "-slices 12 -width 5001"); !strings.Contains(got, "12 of 12 slices verified") {
-				t.Errorf("got:\n%s", got)
+			for _, args := range []string{"-slices 12 -width 5001", "-slices 12 -width 5001 -segment"} {
+				got := output(t, name, args)
+				inPlace := !strings.Contains(args, "-segment") && name != "opencl" // which may be a GPU
+				if !strings.Contains(got, "12 of 12 slices verified") || inPlace && !strings.Contains(got, ", 0B uploaded") {
+					t.Errorf("got:\n%s", got)
+				}
 			}
 		})
 	}

@@ -15,15 +15,20 @@ import (
 // A process is what the producer and the consumer each have.
 type process struct {
 	settings
-	out     io.Writer
-	tracker *tracker.Tracker
-	gpu     *tracker.Memory
-	tasks   *task.Runtime
+	out      io.Writer
+	tracker  *tracker.Tracker
+	gpu      *tracker.Memory
+	tasks    *task.Runtime
+	onDevice bool
 }
 
 func join(ctx context.Context, s settings, dev device.Device, out io.Writer) (p *process, err error) {
 	p = &process{settings: s, out: out, tracker: tracker.New()}
 	budget := 4 * max(4*int64(s.width), 4096) // four slices
+	// Where processes can share the device's memory, the budget has room for the buffer too.
+	if p.onDevice = !s.inSegment && dev.Info().Card != ""; p.onDevice {
+		budget += 4*int64(s.slices*s.width) + max(dev.Info().Granularity, dev.Info().Align)
+	}
 	if p.gpu, err = share.Attach(ctx, p.tracker, dev, s.name+".budget", budget); err == nil {
 		p.tasks, err = task.New(p.tracker, task.Config{})
 	}
@@ -31,6 +36,14 @@ func join(ctx context.Context, s settings, dev device.Device, out io.Writer) (p 
 		return nil, errors.Join(err, p.tracker.Close(ctx))
 	}
 	return p, nil
+}
+
+// home returns the option that says where the buffer lies.
+func (p *process) home() share.Option {
+	if p.onDevice {
+		return share.OnDevice(p.gpu)
+	}
+	return nil
 }
 
 func (p *process) close(ctx context.Context) error {

@@ -22,7 +22,7 @@ func produce(ctx context.Context, p *process) (err error) {
 	}
 	defer func() { err = errors.Join(err, replies.Close()) }()
 
-	buf, err := share.Create[uint32](ctx, p.tracker, p.name+".data", p.slices*p.width, share.Replace())
+	buf, err := share.Create[uint32](ctx, p.tracker, p.name+".data", p.slices*p.width, share.Replace(), p.home())
 	if err := errors.Join(err, feed.Finish("create", err)); err != nil {
 		return err
 	}
