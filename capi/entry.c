@@ -4,20 +4,31 @@
 // would hang as soon as it entered Go.
 
 #include <pthread.h>
-#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "_cgo_export.h"
 
-static _Thread_local char message[2048];
+// This is no _Thread_local array, since Go puts all such storage of a library in the loader's small
+// static block, and dlopen would fail.
+static pthread_key_t message;
 static int forked;
 
 static void note_fork(void) { forked = 1; }
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
 
-const char *rsd_error(void) { return message; }
+__attribute__((constructor)) static void start(void) {
+	pthread_key_create(&message, free);
+	pthread_atfork(NULL, NULL, note_fork);
+}
+
+const char *rsd_error(void) {
+	const char *text = pthread_getspecific(message);
+	return text ? text : "";
+}
 
 int residency_fail(int code, const char *text) {
-	snprintf(message, sizeof message, "%s", text);
+	free(pthread_getspecific(message));
+	pthread_setspecific(message, strdup(text));
 	return code;
 }
 

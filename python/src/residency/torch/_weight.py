@@ -1,0 +1,175 @@
+"""The tensor that stands for a streamed weight."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch.nn import functional
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+from .. import _library as c
+from .._errors import UnsupportedError
+from . import _experts
+from ._store import Stored
+
+aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_VIEWS = torch._C.DispatchKey.ADInplaceOrView
+
+
+class Weight(torch.Tensor):
+    """A tensor with no memory. Each operation on it leases its bytes, and a view of it is another `Weight`.
+
+    Hooks on modules would miss a weight that is read outside its module, or that autograd has saved. This class has no
+    `__torch_function__`, since PyTorch would then leave its fused paths, which round differently.
+    """
+
+    stored: Stored
+    like: torch.Tensor  # the same view of `stored.like`
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: type["Weight"], stored: Stored, like: torch.Tensor) -> "Weight":
+        self: Weight = torch.Tensor._make_wrapper_subclass(
+            cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=stored.store.device
+        )
+        self.stored, self.like = stored, like
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        if func.is_view:
+            return _view(func, args, kwargs)
+        if func._schema.is_mutable:
+            _refuse_writes(func, args, kwargs)
+        if (result := _experts.split(func, args, kwargs)) is not None:
+            return result
+        return _run(func, args, kwargs)
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        if value is not self:  # which is what Module.to assigns if it has nothing to do
+            self.refuse("replacing its data, as moving or converting the model does: close the handle first")
+
+    def refuse(self, what: str) -> NoReturn:
+        raise UnsupportedError(f"{self.stored.name} is offloaded, which rules out {what}")
+
+    def tolist(self) -> Any:
+        return self.clone().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.clone().numpy(force=force)
+
+    def data_ptr(self) -> NoReturn:
+        self.refuse("taking its address, as Triton kernels and extensions do")
+
+    def __deepcopy__(self, memo: Any) -> NoReturn:
+        self.refuse("copying the model: use its state_dict()")
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        self.refuse("pickling it: save the model's state_dict()")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"Weight({self.stored.name}, size={tuple(self.shape)}, dtype={self.dtype}, device={self.device})"
+
+
+def _view(func: Any, args: Any, kwargs: Any) -> Any:
+    if func.has_kernel_for_dispatch_key(_COMPOSITE):  # such as reshape, which may copy; only inference mode leaves it whole
+        return func._op_dk(_COMPOSITE, *args, **kwargs)
+    weight = args[0]
+    if func is aten.view.dtype or func in (aten.view_as_real.default, aten.view_as_complex.default, aten._conj.default):
+        return func(weight.clone(), *args[1:], **kwargs)
+    with torch.inference_mode(weight.is_inference()):  # a view is of its base's sort
+        return tree_map_only(torch.Tensor, lambda like: Weight(weight.stored, like), func(weight.like, *args[1:], **kwargs))
+
+
+def _refuse_writes(func: Any, args: Any, kwargs: Any) -> None:
+    for i, argument in enumerate(func._schema.arguments):
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            for written in tree_flatten(args[i] if i < len(args) else kwargs.get(argument.name))[0]:
+                if isinstance(written, Weight):
+                    written.refuse(f"changing it ({func}): freeze it before offload(), or close the handle first")
+
+
+def _run(func: Any, args: Any, kwargs: Any) -> Any:
+    flat, layout = tree_flatten((args, kwargs))
+    at = [i for i, value in enumerate(flat) if isinstance(value, Weight)]
+    store = flat[at[0]].stored.store
+    for i in at[1:]:
+        if flat[i].stored.store is not store:  # holding two stores' locks could deadlock
+            flat[i] = flat[i].clone()
+            at.remove(i)
+
+    def operate(tensors: list[torch.Tensor]) -> Any:
+        for i, tensor in zip(at, tensors, strict=True):
+            flat[i] = _as_parameter(tensor) if flat[i].requires_grad and torch.is_inference_mode_enabled() else tensor
+        real_args, real_kwargs = tree_unflatten(flat, layout)
+        with torch._C._SetExcludeDispatchKeyGuard(_VIEWS, not torch.is_inference_mode_enabled()):
+            result = func(*real_args, **real_kwargs)
+        return tree_map_only(
+            torch.Tensor, lambda r: r.clone() if any(torch._C._is_alias_of(r, t) for t in tensors) else r, result
+        )
+
+    return store.run([(flat[i].stored, flat[i].like) for i in at], operate)
+
+
+def _as_parameter(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns the same memory in a tensor that requires grad, as do its views. By that, matmul picks its kernel.
+
+    Inference mode needs this, since there an operation such as linear arrives before it has made that choice.
+    """
+    with torch.inference_mode(False):
+        storage, offset = tensor.untyped_storage(), tensor.storage_offset()
+        return (
+            torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+            .set_(storage, offset, tensor.shape, tensor.stride())
+            .requires_grad_()
+        )
+
+
+def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Tensor] | None:
+    """Returns a `forward` that does the same as the module's, without the two dispatches to Python that take most of its time."""
+    weight = module.weight
+    if not isinstance(weight, Weight) or weight.stored.source.dtype != weight.dtype or len(weight.stored.source.extents) > 1:
+        return None
+    stored, like, store = weight.stored, weight.like, weight.stored.store
+    uses = (c.Use * 1)(*stored.uses(0, like.numel()))
+    use, address, leased = uses[0], 0, like
+    parameters, is_grad_enabled = module._parameters, torch.is_grad_enabled
+    is_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+
+    def operate(input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        nonlocal address, leased
+        if use.address != address or leased.requires_grad != weight.requires_grad:
+            with torch.inference_mode(False):
+                leased = store.elements_at(use, like.dtype).as_strided(like.shape, like.stride()).detach()
+                leased.requires_grad = weight.requires_grad  # see _as_parameter
+            address = use.address
+        stored.check_unchanged()
+        return functional.linear(input, leased, bias)
+
+    @functools.wraps(module.forward)
+    def forward(input: torch.Tensor) -> torch.Tensor:
+        bias = module.bias
+        # Autograd, a tracer, a mode or a subclass could keep the leased tensor, so those get the Weight.
+        recorded = is_grad_enabled() and (
+            input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+        )
+        if (
+            recorded
+            or type(input) is not torch.Tensor
+            or is_tracing()
+            or dispatch_modes()
+            or parameters.get("weight") is not weight
+        ):
+            return functional.linear(input, module.weight, bias)
+        return store.step(stored.name, uses, operate, input, bias)
+
+    return forward

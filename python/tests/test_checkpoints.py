@@ -1,0 +1,96 @@
+import os
+
+import accelerate
+import pytest
+import safetensors.torch
+import torch
+from models import generate, gpt2, llama, mixtral, on_meta, size_of, t5
+from torch import nn
+
+import residency
+from residency.torch import offload
+
+
+@pytest.mark.parametrize("make", [llama, lambda: llama(tie_word_embeddings=True), t5, gpt2, mixtral])
+@pytest.mark.parametrize("device", ["sim", "cpu"])
+def test_a_model_on_meta_runs_from_its_shards(make, device, tmp_path):
+    original = make()
+    original.save_pretrained(tmp_path, max_shard_size="200KB")
+    model, budget = on_meta(original), size_of(original) // 3
+    with offload(model, device, budget if device == "sim" else None, budget, tmp_path) as handle:
+        assert torch.equal(generate(model), generate(original))
+        torch.testing.assert_close(model.state_dict(), original.state_dict(), rtol=0, atol=0)
+    assert max(handle.stats()["device_peak"], handle.stats()["host_peak"]) <= budget
+    assert handle.stats()["evictions"] > 0
+    assert model.lm_head.weight.is_meta
+
+
+@pytest.mark.parametrize("budget", ["1GiB", "1MiB"])
+@pytest.mark.parametrize(("dtype", "compress"), [(torch.float32, False), (torch.bfloat16, True)])
+def test_the_model_keeps_its_dtype_and_its_ties(budget, dtype, compress, tmp_path):
+    original = llama(torch.bfloat16, hidden_size=256, tie_word_embeddings=True)
+    original.save_pretrained(tmp_path)
+    resident = type(original).from_pretrained(tmp_path, dtype=dtype)
+    with accelerate.init_empty_weights():
+        model = type(original)._from_config(resident.config, dtype=dtype).eval()
+    with offload(model, "sim", budget, checkpoint=tmp_path / "model.safetensors", compress=compress):
+        assert torch.equal(generate(model), generate(resident))
+
+
+def test_a_checkpoint_of_the_base_model(tmp_path):
+    original = gpt2()
+    original.transformer.save_pretrained(tmp_path)
+    model = on_meta(original)
+    with offload(model, "sim", size_of(model) // 4, checkpoint=tmp_path):
+        assert torch.equal(generate(model), generate(original))
+
+
+@pytest.fixture
+def layers(tmp_path):
+    """Returns a model on meta, and the file that has its weights."""
+    model, path = nn.Sequential(*(nn.Linear(64, 64) for _ in range(8))), tmp_path / "weights.safetensors"
+    safetensors.torch.save_file(model.state_dict(), path)
+    return model.to("meta"), path
+
+
+def rewrite(path, changes):
+    tensors = safetensors.torch.load(path.read_bytes()) | changes
+    safetensors.torch.save_file({name: t for name, t in tensors.items() if t is not None}, path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "error", "text"),
+    [
+        (lambda p: p.unlink(), residency.FileError, "has none"),
+        (lambda p: os.truncate(p, 5000), residency.FileError, "not a safetensors file"),
+        (lambda p: p.write_bytes(p.read_bytes() + b"more"), residency.FileError, "not a safetensors file"),
+        (lambda p: p.with_name("other.safetensors").touch(), residency.FileError, "other.safetensors"),
+        (lambda p: p.with_name("model.safetensors.index.json").write_text("[]"), residency.FileError, "weight_map"),
+        (lambda p: rewrite(p, {"3.weight": None}), residency.FileError, "no tensor 3.weight"),
+        (lambda p: rewrite(p, {"3.weight": torch.ones(2, 2)}), residency.FileError, "3.weight has the shape"),
+        (lambda p: rewrite(p, {"3.weight": torch.ones(64, 64, dtype=torch.int8)}), residency.UnsupportedError, "quantised"),
+    ],
+)
+def test_a_bad_checkpoint_leaves_the_model_alone(layers, damage, error, text):
+    model, path = layers
+    damage(path)
+    with pytest.raises(error, match=text):
+        offload(model, "sim", "64KiB", checkpoint=path.parent)
+    assert all(type(p) is nn.Parameter and p.is_meta for p in model.parameters())
+
+
+def test_a_file_that_is_truncated_later(layers):
+    model, path = layers
+    with offload(model, "sim", "64KiB", checkpoint=path):
+        os.truncate(path, 0)
+        with pytest.raises(residency.FileError, match=path.name):
+            model(torch.ones(64))
+
+
+def test_what_is_on_meta_needs_a_value(layers):
+    model, path = layers
+    with pytest.raises(residency.InvalidError, match=r"0\.weight is on the meta device"):
+        offload(model, "sim")
+    model.register_buffer("scale", torch.ones(1, device="meta"), persistent=False)
+    with pytest.raises(residency.UnsupportedError, match="buffer scale"):
+        offload(model, "sim", checkpoint=path)
