@@ -214,9 +214,8 @@ class Bench:
         self.token("offloaded", ours, self.offloaded(ours, size_of(model) // 4), "experts")
         if self.options.peer:
             self.token("diffusers", self.peer("diffusers")(model), name="experts")
-            print(
-                f"experts, offloaded: {self.times['experts, diffusers'] / self.times['experts, offloaded']:.2f}x the speed of diffusers"
-            )
+            gain = self.times["experts, diffusers"] / self.times["experts, offloaded"]
+            print(f"experts, offloaded: {gain:.2f}x the speed of diffusers")
 
     def arrays(self) -> None:
         """Checks DLPack, on streams that are not the device's."""

@@ -71,6 +71,13 @@ def test_compiling_gives_the_same_bits(model):
         assert all(torch.equal(compiled(X), want) for _ in range(3))
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("frozen", [False, True])
+def test_tracing(model, frozen):
+    with offload(model.requires_grad_(not frozen), "sim", "64KiB"), pytest.raises(RuntimeError, match=r"jit\.trace"):
+        torch.jit.trace(model, X)
+
+
 def test_cuda_graphs(monkeypatch):
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0x1000 + index, raising=False)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)

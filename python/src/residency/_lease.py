@@ -87,7 +87,7 @@ class Lease:
         array = np.asarray(SimpleNamespace(__array_interface__=interface, claim=self._claim)) if self._address else None
         capsule = (np.empty(shape, dtype) if array is None else array).__dlpack__(max_version=max_version)
         name = b"dltensor_versioned" if versioned else b"dltensor"
-        (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name])[:] = self._device
+        (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name])[:] = list(self._device)
         return capsule
 
 

@@ -1,8 +1,7 @@
 """The tensor that stands for a streamed weight."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch.nn import functional
@@ -16,6 +15,12 @@ from ._store import Stored
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _VIEWS = torch._C.DispatchKey.ADInplaceOrView
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _uncompiled(function: _F) -> _F:
+    """Keeps torch.compile out of a step, since a graph could keep the leased tensor."""
+    return cast(_F, torch.compiler.disable(function, reason="it uses a weight that residency has offloaded"))
 
 
 class Weight(torch.Tensor):
@@ -39,8 +44,11 @@ class Weight(torch.Tensor):
         return self
 
     @classmethod
+    @_uncompiled
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
+        if torch._C._is_tracing():  # the trace would keep the leased tensor
+            raise UnsupportedError("torch.jit.trace cannot record an offloaded weight")
         if func.is_view:
             return _view(func, args, kwargs)
         if func._schema.is_mutable:
@@ -76,7 +84,7 @@ class Weight(torch.Tensor):
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         self.refuse("pickling it: save the model's state_dict()")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Weight({self.stored.name}, size={tuple(self.shape)}, dtype={self.dtype}, device={self.device})"
 
 
@@ -113,11 +121,13 @@ def _run(func: Any, args: Any, kwargs: Any) -> Any:
         real_args, real_kwargs = tree_unflatten(flat, layout)
         with torch._C._SetExcludeDispatchKeyGuard(_VIEWS, not torch.is_inference_mode_enabled()):
             result = func(*real_args, **real_kwargs)
-        return tree_map_only(
-            torch.Tensor, lambda r: r.clone() if any(torch._C._is_alias_of(r, t) for t in tensors) else r, result
-        )
+        return tree_map_only(torch.Tensor, lambda r: r.clone() if any(_shares(r, t) for t in tensors) else r, result)
 
     return store.run([(flat[i].stored, flat[i].like) for i in at], operate)
+
+
+def _shares(result: torch.Tensor, leased: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(result, leased))  # type: ignore[attr-defined]
 
 
 def _as_parameter(tensor: torch.Tensor) -> torch.Tensor:
@@ -142,7 +152,8 @@ def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Te
     stored, like, store = weight.stored, weight.like, weight.stored.store
     uses = (c.Use * 1)(*stored.uses(0, like.numel()))
     use, address, leased = uses[0], 0, like
-    parameters, is_grad_enabled = module._parameters, torch.is_grad_enabled
+    parameters: dict[str, Any] = module._parameters
+    is_grad_enabled = torch.is_grad_enabled
     is_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
     def operate(input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -155,7 +166,7 @@ def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Te
         stored.check_unchanged()
         return functional.linear(input, leased, bias)
 
-    @functools.wraps(module.forward)
+    @_uncompiled
     def forward(input: torch.Tensor) -> torch.Tensor:
         bias = module.bias
         # Autograd, a tracer, a mode or a subclass could keep the leased tensor, so those get the Weight.
