@@ -73,9 +73,13 @@ def test_compiling_gives_the_same_bits(model):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("frozen", [False, True])
-def test_tracing(model, frozen):
-    with offload(model.requires_grad_(not frozen), "sim", "64KiB"), pytest.raises(RuntimeError, match=r"jit\.trace"):
-        torch.jit.trace(model, X)
+def test_a_trace_has_no_leased_tensor(model, frozen):
+    want = model(X)
+    with offload(model.requires_grad_(not frozen), "sim", "64KiB"):
+        assert torch.equal(torch.jit.trace(model, X)(X), want)
+    convolutions = nn.Sequential(*(nn.Conv1d(32, 32, 3, padding=1) for _ in range(8))).requires_grad_(not frozen)
+    with offload(convolutions, "sim", "64KiB"), pytest.raises(residency.UnsupportedError, match=r"jit\.trace"):
+        torch.jit.trace(convolutions, torch.ones(1, 32, 4))
 
 
 def test_cuda_graphs(monkeypatch):

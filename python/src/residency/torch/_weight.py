@@ -47,8 +47,8 @@ class Weight(torch.Tensor):
     @_uncompiled
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
-        if torch._C._is_tracing():  # the trace would keep the leased tensor
-            raise UnsupportedError("torch.jit.trace cannot record an offloaded weight")
+        if torch._C._is_tracing():  # the tracer looks inside this operation, and would keep the leased tensor
+            raise UnsupportedError(f"torch.jit.trace cannot record {func} on an offloaded weight")
         if func.is_view:
             return _view(func, args, kwargs)
         if func._schema.is_mutable:
