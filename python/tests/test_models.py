@@ -200,6 +200,16 @@ def test_only_chosen_experts_are_fetched_and_they_stay(implementation, compress)
             assert torch.equal(model(TOKENS).logits, of_prompt)
 
 
+def test_experts_that_are_modules_are_not_fetched_on_a_guess():
+    shared, experts = nn.Linear(64, 64), nn.ModuleList(nn.Linear(64, 64) for _ in range(32))
+    choices = random.Random(0).choices(experts, k=400)
+    with quarter(nn.ModuleList([shared, experts])) as handle, torch.no_grad():
+        for expert in choices:
+            expert(shared(torch.ones(64)))
+    stats = handle.stats()
+    assert stats["prefetches_used"] + stats["prefetches_wasted"] < len(choices) / 10
+
+
 class Inputs(torch.utils.data.Dataset):
     def __init__(self, model):
         self.model = model
