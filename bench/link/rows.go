@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"sort"
 
 	"github.com/residency/residency/device"
@@ -60,6 +61,7 @@ func (r *rig) coldRows(n, width int) {
 			rawDown.time(func() { r.raw.download(bytesOf(xs[:n*width])) })
 			if i < 0 {
 				up, down = nil, nil
+				runtime.GC() // so that the heap reuses its pages, as it would in a long run
 			}
 		}
 		name := fmt.Sprintf("%d rows of %d B, table full: %t", n, 4*width, full)
@@ -88,13 +90,18 @@ func (r *rig) residentRows(n int) {
 		must(get(rt.Submit(r.ctx, task.Task{Kernel: onRows, Global: [3]int{1}, Args: args})).Wait(r.ctx))
 	}
 	var ours, raw, queued, rawQueued samples
-	for range 40 * r.runs {
+	for i := range 80 * r.runs {
+		if i == 40*r.runs {
+			ours, raw = nil, nil
+			runtime.GC() // as above
+		}
 		indexes := resident[rng.IntN(3*n):][:n]
 		ours.time(func() { run(task.Data(buf.Rows(width, indexes).Read()), task.Slots(0), task.Stride(0, 0)) })
 		raw.time(func() { run(task.Data(other.Read(0, width)), task.Data(other.Read(0, width)), task.Stride(0, 0)) })
 	}
 	const many = 100
 	for range r.runs {
+		runtime.GC()
 		queue := func(args func() []task.Arg) {
 			for range many {
 				get(rt.Submit(r.ctx, task.Task{Kernel: onRows, Global: [3]int{1}, Args: args()}))

@@ -89,6 +89,11 @@ func (p *process) obey() {
 		case "produce":
 			p.launch("produce", buf.Write(0, buf.Len()), buf.Len())
 			answer = began.UnixNano()
+		case "private":
+			buf = get(tracker.Allocate[uint32](p.tracker, *frameMiB*mib/4))
+		case "finish":
+			must(p.launch("produce", buf.Write(0, buf.Len()), buf.Len()).Wait(p.ctx))
+			answer = began.UnixNano()
 		case "link":
 			answer = p.linkBytes()
 		}

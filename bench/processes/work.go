@@ -123,6 +123,12 @@ func (p *process) handoffs(h *helper) {
 		p.launch("produce", private.Write(0, n), n)
 		return began
 	})
+	// A card runs one process's kernels at a time. This row shares nothing, and shows what the switch costs.
+	private = get(tracker.Allocate[uint32](p.tracker, n))
+	p.launch("produce", private.Write(0, n), n)
+	h.ask("private")
+	measure("each on a buffer of its own", private, func() time.Time { return time.Unix(0, h.ask("finish")) })
+	h.ask("close")
 	for _, c := range []struct {
 		name, title string
 		where       share.Option

@@ -3,6 +3,7 @@ package box
 import (
 	"math/bits"
 	"slices"
+	"sync"
 
 	"github.com/residency/residency/internal/box/private"
 	"github.com/residency/residency/region"
@@ -68,25 +69,36 @@ func listedByBits(indexes []int32, words int) []int32 {
 	return rows
 }
 
+var spareRows = sync.Pool{New: func() any { return new([]int32) }}
+
 // sortedByDigits is a radix sort. slices.Sort would take longer than all the rest of an acquire.
 func sortedByDigits(indexes []int32, highest int32) []int32 {
-	const digit = 11
-	from, to := slices.Clone(indexes), make([]int32, len(indexes))
-	for shift := 0; highest>>shift > 0; shift += digit {
-		var starts [1 << digit]int32
-		for _, row := range from {
-			starts[row>>shift&(1<<digit-1)]++
+	const digit, mask = 11, 1<<11 - 1
+	var starts [3][1 << digit]int32
+	for _, row := range indexes {
+		starts[0][row&mask]++
+		starts[1][row>>digit&mask]++
+	}
+	for i := 0; highest>>(2*digit) > 0 && i < len(indexes); i++ { // or else all would wait for one counter
+		starts[2][indexes[i]>>(2*digit)&mask]++
+	}
+	spare := spareRows.Get().(*[]int32)
+	defer spareRows.Put(spare)
+	*spare = slices.Grow((*spare)[:0], len(indexes))[:len(indexes)]
+	// The passes take turns between these, and the last ends in the first.
+	from, ends := indexes, [2][]int32{make([]int32, len(indexes)), *spare}
+	passes := (bits.Len32(uint32(highest)|1) + digit - 1) / digit
+	for pass := range passes {
+		next, to, shift, sum := &starts[pass], ends[(passes-1-pass)%2], pass*digit, int32(0)
+		for i, n := range next {
+			next[i], sum = sum, sum+n
 		}
-		sum := int32(0)
-		for i, n := range starts {
-			starts[i], sum = sum, sum+n
-		}
 		for _, row := range from {
-			at := &starts[row>>shift&(1<<digit-1)]
+			at := &next[row>>(shift&31)&mask]
 			to[*at] = row
 			*at++
 		}
-		from, to = to, from
+		from = to
 	}
 	return from
 }

@@ -209,10 +209,21 @@ func (g *group) evictableLocked(rows []int32) []int32 {
 func (q *Request) refreshRowsLocked() {
 	for _, g := range q.groups {
 		if t := g.replica.rows(); t != nil && !g.planned {
-			_, rows := box.RowsOf(g.shape)
-			t.Refresh(rows, g.replica.memory.Room.Now())
+			t.Refresh(g.slotsLocked(), g.replica.memory.Room.Now())
 		}
 	}
+}
+
+// slotsLocked returns the slot of each of g's rows in its table, or slots.None. It must not be changed.
+func (g *group) slotsLocked() []int32 {
+	t := g.replica.table
+	if l := g.first().src.list(); len(g.parts) == 1 {
+		if all := t.Recall(l.indexes, &l.seated); all != nil {
+			return all
+		}
+	}
+	_, rows := box.RowsOf(g.shape)
+	return t.FindAll(rows)
 }
 
 // unpinningLocked returns the next thing that will take pins off r's slots by itself, or nil.

@@ -170,10 +170,10 @@ func (t *Table) Use(slots []int32, now uint64) {
 	}
 }
 
-// Refresh makes those of rows that are seated as recent as a use would, but no more popular.
-func (t *Table) Refresh(rows []int32, now uint64) {
-	for _, row := range rows {
-		if i := t.Find(row); i != None {
+// Refresh makes some slots as recent as a use would, but no more popular. It skips None.
+func (t *Table) Refresh(slots []int32, now uint64) {
+	for _, i := range slots {
+		if i != None {
 			t.slots[i].used = uint32(now)
 		}
 	}

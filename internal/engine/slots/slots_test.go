@@ -154,7 +154,7 @@ func TestTheStalestRowGoesFirst(t *testing.T) {
 		for again := range uint64(3) {
 			table.Use(table.FindAll([]int32{0}), start+1+again)
 		}
-		table.Refresh([]int32{2, 7}, start+499)
+		table.Refresh(table.FindAll([]int32{2, 7}), start+499)
 		now := start + 500
 		if got, want := table.Stalest(9, now), []int32{1, 3, 4, 0, 2}; !slices.Equal(got, want) {
 			t.Errorf("the order is %v, want %v", got, want)
