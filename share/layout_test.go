@@ -63,3 +63,21 @@ func FuzzResults(f *testing.F) {
 		}
 	})
 }
+
+func TestFormatOnADeviceIsGolden(t *testing.T) {
+	want := layout{
+		Header:  shm.Header{Kind: shm.DeviceBuffer, Size: 8192, Elem: 4, Count: 1000000},
+		seatsAt: 126976, seatSize: 786432, cellsAt: 129064, levels: []int64{15625, 245, 4, 1},
+	}
+	if got := testdev.Must(layOut(shm.DeviceBuffer, 4, 1000000))(t); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+	var p place
+	got := []uintptr{
+		unfinishedAt, namespacesAt, cardAt, placesAt, unsafe.Offsetof(p.start), unsafe.Offsetof(p.token), unsafe.Sizeof(p),
+		memoryFile, tablesFile, pledgeFile, shm.PledgeSeat,
+	}
+	if !reflect.DeepEqual(got, []uintptr{16, 256, 1024, 4096, 8, 16, 24, 0, 1, 2, 63}) {
+		t.Errorf("got %v", got)
+	}
+}

@@ -39,8 +39,8 @@ func (a Access) Unaligned() Access { return Access(a.core().With(coherence.Unali
 
 // Packed lets a device keep a view's rows without the gaps between them, so a
 // tile takes only its own size. Read the resulting layout from Lease.Strides:
-// the gaps stay on the host, in a held range, in a view whose dimensions
-// interleave, and where the view overlaps a different write of its set. With Unaligned
+// the gaps stay on the host, in a held range or a home on the device, in a view whose
+// dimensions interleave, and where the view overlaps a different write of its set. With Unaligned
 // too, the view may lie in any replica around it, at that replica's strides.
 func (a Access) Packed() Access { return Access(a.core().Packed()) }
 

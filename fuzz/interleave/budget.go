@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"os"
 
 	"github.com/residency/residency/internal/engine"
 	"github.com/residency/residency/internal/engine/room"
@@ -60,3 +62,9 @@ func overtakenWant(w *world) []func() {
 		},
 	}
 }
+
+func (*sharedBudget) Pledge(context.Context, int64) (*os.File, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (*sharedBudget) Pledged(bool) int64 { return 0 }

@@ -24,6 +24,19 @@ func TestHeaderIsGolden(t *testing.T) {
 	}
 }
 
+// A program that reads only version 1 refuses any other before it looks at the kind.
+func TestOnlyABufferOnADeviceHasVersion2(t *testing.T) {
+	for kind, want := range map[Kind]string{Feed: "0100000002000000", Budget: "0100000003000000", DeviceBuffer: "0200000004000000"} {
+		h := Header{Kind: kind, Size: 8192}
+		if got, err := decode(h.encode(), h.Size); err != nil || got != h || hex.EncodeToString(h.encode()[8:16]) != want {
+			t.Errorf("a %v is %x, which gives %+v and %v", kind, h.encode(), got, err)
+		}
+	}
+	if keepLock != 66 || tallyLock != 67 || maxPledge != 1<<42 {
+		t.Error("a lock has moved")
+	}
+}
+
 func TestDecodeRefuses(t *testing.T) {
 	with := func(at int, v byte) []byte {
 		b := sample.encode()
