@@ -3,13 +3,17 @@
 A loop over `weight[expert]` needs nothing from here, since a view fetches only its own pieces.
 """
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 
+from .. import _library as c
 from ._store import Stored
 
 aten = torch.ops.aten
+T = TypeVar("T")
 
 
 def split(func: Any, args: Any, kwargs: Any) -> torch.Tensor | None:
@@ -27,8 +31,31 @@ def _stack_of(weight: Any) -> Stored | None:
     return stored if stored and weight.dim() == 3 and len(weight) > 1 and weight.stride(0) == stored.piece else None
 
 
-def _expect(stored: Stored, like: torch.Tensor, experts: list[int]) -> None:
-    stored.store.expect([use for expert in experts for use in stored.uses(*stored.span(like[expert]))])
+def _one_by_one(weight: Any, experts: list[int], operation: Callable[[int, torch.Tensor], T]) -> list[T]:
+    """Gives the operation each expert and its weight, as a stack of one. Its result must not share that memory."""
+    stored: Stored = weight.stored
+    store, piece, like = stored.store, stored.piece, weight.like
+    first, within = divmod(like.storage_offset(), piece)
+    needs = [stored.uses((first + expert) * piece, (first + expert + 1) * piece) for expert in experts]
+    store.expect([use for need in needs for use in need])
+    if len(needs[0]) > 1:  # each has to be joined from several extents
+        return [store.run([(stored, like[e : e + 1])], lambda leased, e=e: operation(e, leased[0])) for e in experts]  # type: ignore[misc]
+    shape, strides = (1, *like.shape[1:]), like.stride()
+
+    def operate(expert: int, use: c.Use) -> T:  # Store.run would take longer than a small expert's upload
+        stored.check_unchanged()
+        elements = store.elements_at(use, stored.source.dtype).to(like.dtype)
+        return operation(expert, elements.as_strided(shape, strides, within))
+
+    steps = [(c.Use * 1)(*need) for need in needs]
+    return [store.step(stored.name, uses, operate, expert, uses[0]) for expert, uses in zip(experts, steps, strict=True)]
+
+
+@functools.cache  # none is ever freed, since a kernel on any stream may still read it
+def _offsets(end: int, device: torch.device) -> torch.Tensor:
+    """Returns the argument of grouped_mm for one group."""
+    with torch.inference_mode(False):
+        return torch.tensor([end], dtype=torch.int32, device=device)
 
 
 def _grouped_mm(rows: Any, weight: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> torch.Tensor | None:
@@ -39,14 +66,12 @@ def _grouped_mm(rows: Any, weight: Any, offs: Any = None, bias: Any = None, out_
     groups = {expert: (lo, hi) for expert, (lo, hi) in enumerate(zip([0, *ends], ends, strict=False)) if lo < hi}
     if not groups or len(ends) != len(weight):
         return None
-    _expect(stored, weight.like, list(groups))
 
-    def multiply(expert: int, lo: int, hi: int) -> torch.Tensor:
-        group, end = rows[lo:hi], offs[expert : expert + 1] - lo
-        one = [(stored, weight.like[expert : expert + 1])]
-        return stored.store.run(one, lambda leased: torch._grouped_mm(group, leased[0], end, None, out_dtype))
+    def multiply(expert: int, leased: torch.Tensor) -> torch.Tensor:
+        lo, hi = groups[expert]
+        return torch._grouped_mm(rows[lo:hi], leased, _offsets(hi - lo, rows.device), None, out_dtype)
 
-    products = [multiply(expert, lo, hi) for expert, (lo, hi) in groups.items()]
+    products = _one_by_one(weight, list(groups), multiply)
     if ends[-1] < len(rows):  # those rows belong to no expert
         products.append(products[0].new_zeros(len(rows) - ends[-1], products[0].shape[1]))
     return torch.cat(products)
@@ -58,14 +83,11 @@ def _index(weight: Any, indices: list[Any]) -> torch.Tensor | None:
         return None
     chosen = indices[0].flatten().tolist()
     result = torch.empty(len(chosen), *weight.shape[1:], dtype=weight.dtype, device=weight.device)
+    if not all(-len(weight) <= expert < len(weight) for expert in chosen):
+        raise IndexError(f"{stored.name} has {len(weight)} experts, and was indexed by {chosen}")
     copies: dict[int, list[torch.Tensor]] = {}
     for expert, copy in zip(chosen, result, strict=True):
-        copies.setdefault(expert, []).append(copy)
-    _expect(stored, weight.like, list(copies))
-
-    def fill(expert: int) -> None:
-        stored.store.run([(stored, weight.like[expert])], lambda leased: [copy.copy_(leased[0]) for copy in copies[expert]])
-
-    for expert in copies:
-        fill(expert)
+        copies.setdefault(expert % len(weight), []).append(copy)
+    if copies:
+        _one_by_one(weight, list(copies), lambda expert, leased: [copy.copy_(leased[0]) for copy in copies[expert]])
     return result.view(*indices[0].shape, *weight.shape[1:])

@@ -95,7 +95,10 @@ def _view(func: Any, args: Any, kwargs: Any) -> Any:
     if func is aten.view.dtype or func in (aten.view_as_real.default, aten.view_as_complex.default, aten._conj.default):
         return func(weight.clone(), *args[1:], **kwargs)
     with torch.inference_mode(weight.is_inference()):  # a view is of its base's sort
-        return tree_map_only(torch.Tensor, lambda like: Weight(weight.stored, like), func(weight.like, *args[1:], **kwargs))
+        result = func(weight.like, *args[1:], **kwargs)
+        if isinstance(result, torch.Tensor):
+            return Weight(weight.stored, result)
+        return [Weight(weight.stored, like) for like in result]
 
 
 def _refuse_writes(func: Any, args: Any, kwargs: Any) -> None:
