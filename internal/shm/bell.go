@@ -2,7 +2,6 @@ package shm
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,9 +14,6 @@ import (
 // Watching process ids would not work across namespaces, and a blocking lock call
 // cannot be cancelled.
 const minPatrol, maxPatrol = 4 * time.Millisecond, 250 * time.Millisecond
-
-// A wait polls this long before its first sleep. Waking a thread can take as long, and a short kernel ends sooner.
-const spin = 400 * time.Microsecond
 
 // Of a handle's waiters one sleeps in the kernel and the rest wait for that one,
 // so any number of them take one thread.
@@ -109,11 +105,6 @@ func (s *Segment) Await(ctx context.Context, look func() Verdict) error {
 
 // sleep waits in the kernel for a ring after seen, for at most limit unless that is zero.
 func (s *Segment) sleep(ctx context.Context, seen uint32, limit time.Duration) error {
-	for began := time.Now(); limit == minPatrol && time.Since(began) < spin; runtime.Gosched() {
-		if s.rings.Load() != seen {
-			return nil
-		}
-	}
 	rung := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		s.Ring()

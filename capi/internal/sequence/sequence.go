@@ -32,6 +32,7 @@ type Sequence struct {
 	tracker *tracker.Tracker
 	place   *place.Place
 	decoder *compress.Decoder
+	fetcher *fetcher
 	files   map[string]*os.File
 	weights []stored
 	ahead   int   // the most uses that are prefetched
@@ -44,9 +45,9 @@ type Sequence struct {
 	scratch []*tracker.Buffer[byte] // for each coded use of a step
 }
 
-// New returns a sequence with no weights, which prefetches for up to ahead uses.
+// New returns a sequence with no weights, which prefetches for up to ahead uses. Close has to follow.
 func New(t *tracker.Tracker, p *place.Place, ahead int) *Sequence {
-	return &Sequence{tracker: t, place: p, decoder: compress.NewDecoder(t), files: map[string]*os.File{}, ahead: ahead}
+	return &Sequence{tracker: t, place: p, decoder: compress.NewDecoder(t), fetcher: newFetcher(p.Memory, ahead), files: map[string]*os.File{}, ahead: ahead}
 }
 
 // Begin ends any step under way, and leases the uses for work on stream.
@@ -82,7 +83,7 @@ func (s *Sequence) Begin(ctx context.Context, stream place.Stream, uses []Use) e
 	s.step = step
 	for i := range uses {
 		uses[i].Address = step.Addresses[i]
-		s.followLocked(ctx, uses[i])
+		s.followLocked(uses[i])
 	}
 	return nil
 }
@@ -102,11 +103,12 @@ func (s *Sequence) check(uses []Use) error {
 
 // followLocked learns from a use, and prefetches what has come within the window. A piece of a
 // weight is taken to be chosen by the data, as an expert is.
-func (s *Sequence) followLocked(ctx context.Context, u Use) {
+func (s *Sequence) followLocked(u Use) {
 	if w := &s.weights[u.Weight]; w.chosen || u.Size != w.size {
 		return
 	}
 	s.order.observe(int(u.Weight))
+	s.fetcher.uses.Add(1)
 	bytes := int64(0)
 	for _, i := range s.order.expected {
 		bytes += s.weights[i].size
@@ -121,14 +123,9 @@ func (s *Sequence) followLocked(ctx context.Context, u Use) {
 			return
 		}
 		s.order.expect(i)
-		s.prefetch(ctx, Use{Weight: int64(i), Size: size})
-	}
-}
-
-// prefetch leaves a refusal or a failure to the step that needs the bytes.
-func (s *Sequence) prefetch(ctx context.Context, u Use) {
-	if a, err := s.weights[u.Weight].access(u); err == nil {
-		_ = s.place.Memory.Prefetch(ctx, a)
+		if a, err := s.weights[i].access(Use{Size: size}); err == nil {
+			s.fetcher.order(a, len(s.order.expected))
+		}
 	}
 }
 
@@ -142,7 +139,9 @@ func (s *Sequence) Expect(ctx context.Context, uses []Use) error {
 		if bytes += u.Size; bytes > s.window {
 			break
 		}
-		s.prefetch(ctx, u)
+		if a, err := s.weights[u.Weight].access(u); err == nil {
+			_ = s.place.Memory.Prefetch(ctx, a) // the step that needs the bytes meets a failure again
+		}
 	}
 	return nil
 }
@@ -192,6 +191,7 @@ func (s *Sequence) scratchLocked(ctx context.Context, slot, size int) (*tracker.
 
 // Close frees what the tracker does not. Call it after closing that, and before closing the device.
 func (s *Sequence) Close() error {
+	s.fetcher.close()
 	err := s.decoder.Close(context.Background())
 	for _, f := range s.files {
 		err = errors.Join(err, f.Close())
