@@ -50,8 +50,8 @@ func (p *process) launch(kernel string, a tracker.Access, n int) device.Event {
 func (p *process) check(buf *tracker.Buffer[uint32]) {
 	p.launch("consume", buf.Read(0, buf.Len()), buf.Len())
 	l, flag := get(p.gpu.Acquire(p.ctx, p.flag.Read(0, 1))), make([]byte, 1)
-	defer l.Release()
 	get(p.dev.Queue().Copy(device.Copy{Dst: device.Place{Host: flag}, Src: device.Place{Mem: l.Mem(), Offset: l.Offset()}, Width: 1, Block: true}))
+	l.Release()
 	if flag[0] != 0 {
 		log.Fatal("processes: a kernel has read a wrong word")
 	}

@@ -180,7 +180,8 @@ func (w *rowWalk[R]) run(r region.Range, visit visitFunc[R]) bool {
 func (w *rowWalk[R]) list(rows []int32, visit visitFunc[R]) bool {
 	x := &w.p.rows
 	c := cursor{list: &x.rowList}
-	for i, n := 0, 0; i < len(rows); i += n {
+	var n int
+	for i := 0; i < len(rows); i += n {
 		bytes := region.Range{Lo: int64(rows[i]) * w.width, Hi: (int64(rows[i]) + 1) * w.width}
 		var s Set[R]
 		var whole bool
