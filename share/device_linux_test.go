@@ -268,3 +268,27 @@ func TestClosingADevicesBufferLeavesNoDescriptor(t *testing.T) {
 		t.Errorf("%d descriptors and then %d, with %d B allocated", first, second, p.dev.Counters().Allocated)
 	}
 }
+
+func TestCopiesOfABufferGiveWayOnceItsHomeIsLost(t *testing.T) {
+	w := newWorld(t)
+	p := w.peer(mib, tracker.HostBudget(4*mib))
+	full, leaving := p.second(sim.Config{Capacity: 2 * mib}), p.second(sim.Config{})
+	buf := p.create(mib, p.here())
+	for _, m := range []*tracker.Memory{p.host, full.gpu, leaving.gpu} {
+		w.ok(try(w.ctx, m, buf.Read(0, mib)))
+	}
+	p.dev.Lose()
+	w.ok(errors.Join(p.host.Evict(w.ctx, buf), leaving.gpu.Detach(w.ctx)))
+	w.ok(try(w.ctx, full.gpu, p.private(3*mib/2).Read(0, 3*mib/2)))
+	w.is("the buffer", try(w.ctx, p.host, buf.Read(0, 1)), tracker.ErrLost)
+	w.is("Unregister", buf.Unregister(w.ctx), tracker.ErrLost)
+}
+
+func TestUnregisterEndsAHoldOnTheHomeDevice(t *testing.T) {
+	w := newWorld(t)
+	p := w.peer(mib)
+	buf := p.create(kib, p.here())
+	h := testdev.Must(p.gpu.Hold(w.ctx, buf.Read(0, kib)))(t)
+	w.ok(buf.Unregister(w.ctx))
+	w.ok(h.Release(w.ctx, tracker.WriteBack))
+}

@@ -38,7 +38,7 @@ func (h *Hold) Release(f HoldFlag, weakToo bool) (HoldEnd, error) {
 	if h.released.Load() {
 		return HoldEnd{}, errReleased
 	}
-	if counts == nil && f&WriteBack != 0 {
+	if counts == nil && f&WriteBack != 0 && !r.st.Life.Ended() {
 		return HoldEnd{Update: h.bytes}, nil
 	}
 	if counts == nil || r.holds != counts || weak && h.generation != counts.generation { // it is in a home, or something else has ended it

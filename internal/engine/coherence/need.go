@@ -67,10 +67,11 @@ func (n *Need) picks(c validSet) bool {
 // wouldLose reports whether bytes with this set would be lost with r. It needs st.mu.
 //
 // Another copy counts only if whoever removes it will save it first. A replica that is being
-// evicted or is sliding has made that check already, and may have counted on r.
+// evicted or is sliding has made that check already, and may have counted on r. A buffer whose home is
+// on a lost device has nothing left to save, and a write-back there would never be of any use.
 func (r *Replica) wouldLose(c validSet) bool {
 	b := r.st.buf
-	return !c.Zero() && c.Has(r) && !c.Any(func(o *Replica) bool {
+	return !c.Zero() && c.Has(r) && b.Home().sound() && !c.Any(func(o *Replica) bool {
 		return o != r && o.phase == live && o.memory.lasts() && (!b.purgedIn(o.memory) || b.purgedIn(r.memory))
 	})
 }
