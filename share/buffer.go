@@ -66,6 +66,15 @@ func Open[T any](ctx context.Context, t *tracker.Tracker, name string, opts ...O
 	if err != nil {
 		return nil, err
 	}
+	for {
+		// The name of a buffer that went while this call waited for it may be another's by now.
+		if buf, err := open[T](ctx, t, path, name, c); !errors.Is(err, shm.ErrGone) {
+			return buf, err
+		}
+	}
+}
+
+func open[T any](ctx context.Context, t *tracker.Tracker, path shm.Path, name string, c config) (*tracker.Buffer[T], error) {
 	seg, err := path.Open(ctx)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,7 +113,8 @@ func (h *holder) open(ctx context.Context, seg *shm.Segment) (err error) {
 	case len(h.files) <= tablesFile:
 		return fmt.Errorf("%w: another process has given %d descriptors for it", ErrFormat, len(h.files))
 	case h.budget != nil && (len(h.files) <= pledgeFile || !h.budget.owns(h.files[pledgeFile])):
-		return fmt.Errorf("%w: its creator did not count it against the budget %s", ErrMismatch, h.budget.Name())
+		// A memory that has been detached meanwhile owns no pledge.
+		return cmp.Or(h.memory.Core().Open(), fmt.Errorf("%w: its creator did not count it against the budget %s", ErrMismatch, h.budget.Name()))
 	}
 	if h.mapped, err = hostmem.MapShared(&device.Shared{File: h.files[tablesFile]}, h.layout.seatAt(shm.Seats)); err != nil {
 		return err
@@ -178,7 +180,13 @@ func (h *holder) close() (err error) {
 	if h.home != nil {
 		h.home.End()
 	}
-	err = handover.Close(h.files)
+	for i, f := range h.files {
+		if i == pledgeFile {
+			err = errors.Join(err, shm.ClosePledge(f))
+		} else {
+			err = errors.Join(err, f.Close())
+		}
+	}
 	if h.budget != nil {
 		h.budget.pledgeClosed()
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/residency/residency/cumem"
 	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
+	"github.com/residency/residency/internal/shm"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/share"
 	"github.com/residency/residency/tracker"
@@ -49,6 +50,58 @@ func TestOpenEndsWhenTheLastHolderDies(t *testing.T) {
 	opened := w.pending(func() error { return errOf(share.Open[byte](w.ctx, p.tr, "buffer", w.in, p.here())) })
 	c.kill()
 	w.is("Open", opened(), fs.ErrNotExist)
+}
+
+func TestOpenFindsTheBufferThatReplacedTheOneItWaitedFor(t *testing.T) {
+	w := newWorld(t)
+	p, maker, c := w.peer(mib), w.peer(mib), w.start("puppet")
+	c.do("join 1048576", "create-on-device 4096")
+	c.stop()
+	opened := w.pending(func() error { return errOf(share.Open[byte](w.ctx, p.tr, "buffer", w.in, p.here())) })
+	maker.create(kib, maker.here(), share.Replace())
+	c.kill()
+	w.ok(opened())
+}
+
+func TestTheNameOfADeadBufferIsFreeThoughItsFileIsHeld(t *testing.T) {
+	w := newWorld(t)
+	p, c := w.peer(mib), w.start("puppet")
+	c.do("join 1048576", "create-on-device 4096")
+	path := testdev.Must(shm.Locate(w.dir, "buffer"))(t)
+	opener := testdev.Must(path.Open(w.ctx))(t) // as one that has stopped between two rounds of asking
+	c.kill()
+	p.create(kib, p.here())
+	w.ok(opener.Close())
+	p.open(p.here())
+}
+
+// A teardown comes while the call is in the driver, or waits for a stopped holder.
+func TestCreateAndOpenLeaveNothingAfterADetach(t *testing.T) {
+	t.Run("Open", func(t *testing.T) {
+		w := newWorld(t)
+		p, c := w.peer(mib), w.start("puppet")
+		c.do("join 1048576", "create-on-device 4096")
+		c.stop()
+		opened := w.pending(func() error { return errOf(share.Open[byte](w.ctx, p.tr, "buffer", w.in, p.here())) })
+		w.ok(p.gpu.Detach(w.ctx))
+		c.resume()
+		w.is("Open", opened(), tracker.ErrClosed)
+		c.send("exit")
+		c.succeeds()
+	})
+	t.Run("Create", func(t *testing.T) {
+		w := newWorld(t)
+		p := w.peer(mib)
+		gate := p.dev.Block(sim.Alloc)
+		made := w.pending(func() error { return errOf(share.Create[byte](w.ctx, p.tr, "buffer", kib, w.in, p.here())) })
+		<-gate.Reached()
+		w.ok(p.gpu.Detach(w.ctx))
+		gate.Resume()
+		w.is("Create", made(), tracker.ErrClosed)
+		if n := p.dev.Counters().Allocated; n != 0 {
+			t.Errorf("%d B are allocated", n)
+		}
+	})
 }
 
 // stranger is in a network namespace of its own.

@@ -139,6 +139,10 @@ func (p Path) hold() (f *os.File, h Header, err error) {
 	if h, err = readHeader(f); err != nil {
 		return nil, h, errors.Join(err, f.Close())
 	}
+	// Those who wait in vain for a buffer's descriptors hold its file, but must not keep its name.
+	if h.Kind == DeviceBuffer && !kept(f) {
+		return nil, h, errors.Join(cmp.Or(p.unlink(f, nameLock), errAgain), f.Close())
+	}
 	if err = p.unlink(f, holdLock); !errors.Is(err, errAgain) {
 		return nil, h, errors.Join(cmp.Or(err, errAgain), f.Close())
 	}
@@ -185,18 +189,21 @@ func Sweep(dir string) error {
 		if !draft && !strings.HasPrefix(e.Name(), named) {
 			continue
 		}
-		p := Path(filepath.Join(dir, e.Name()))
-		f, openErr := p.open()
-		if openErr != nil {
-			continue // gone, or not ours
-		}
-		if _, bad := readHeader(f); draft || bad == nil {
-			err = errors.Join(err, p.release(f))
-		} else {
-			err = errors.Join(err, f.Close())
-		}
+		err = errors.Join(err, Path(filepath.Join(dir, e.Name())).reclaim(draft))
 	}
 	return err
+}
+
+// reclaim removes p if nobody holds it, and it is a sound segment or a draft.
+func (p Path) reclaim(draft bool) error {
+	f, err := p.open()
+	if err != nil {
+		return nil //nolint:nilerr // it is gone, or not ours
+	}
+	if _, bad := readHeader(f); draft || bad == nil {
+		return p.release(f)
+	}
+	return f.Close()
 }
 
 // retry repeats step while it gives errAgain. The other process needs a few

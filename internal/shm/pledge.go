@@ -55,6 +55,16 @@ func (s *Segment) Pledge(ctx context.Context, n int64) (*os.File, error) {
 	return f, nil
 }
 
+// ClosePledge closes a copy of a pledge. A pledge holds its segment as a handle does, so the last
+// copy may have to reclaim it.
+func ClosePledge(pledge *os.File) error {
+	name, nameErr := os.Readlink(fmt.Sprint("/proc/self/fd/", pledge.Fd()))
+	if err := errors.Join(nameErr, pledge.Close()); err != nil {
+		return err
+	}
+	return Path(name).reclaim(false)
+}
+
 // IsFile reports whether f, such as a pledge, is of this segment.
 func (s *Segment) IsFile(f *os.File) bool {
 	ours, err1 := s.file.Stat()
