@@ -1,14 +1,18 @@
 package share_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"sync"
 	"testing"
+	"time"
 
+	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/share"
+	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
 )
 
@@ -123,4 +127,49 @@ func TestTheBudgetGetsBackWhatOnlyTheDeadHadOpen(t *testing.T) {
 	second.kill()
 	p.wantRoom(3 * mib)
 	w.is("Open", errOf(share.Open[byte](w.ctx, p.tr, "buffer", w.in, p.here())), fs.ErrNotExist)
+}
+
+func TestTheRoomBesideADevicesBufferNeedNotBeWholeUnits(t *testing.T) {
+	w := newWorld(t)
+	p := w.peer(0)
+	p.dev = sim.New(sim.Config{Granularity: 2 * mib})
+	p.gpu = testdev.Must(share.Attach(w.ctx, p.tr, p.dev, "budget", 9*mib, w.in))(t)
+	p.create(6*mib, p.here())
+	p.wantRoom(3 * mib)
+}
+
+func TestATaskGetsTheRoomOfABufferThatWasJustClosed(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.peer(4*mib), w.peer(4*mib)
+	testdev.Must(share.Create[byte](w.ctx, a.tr, "stays", kib, w.in, a.here()))(t)
+	buf, rt := a.create(3*mib, a.here()), testdev.Must(task.New(b.tr, task.Config{}))(t)
+	large := task.Task{Args: []task.Arg{task.Data(b.private(2*mib).Read(0, 2*mib))}}
+	w.is("beside the buffer", errOf(rt.Submit(w.ctx, large)), tracker.ErrOutOfMemory)
+	w.ok(buf.Unregister(w.ctx))
+	w.ok(errors.Join(errOf(rt.Submit(w.ctx, large)), rt.Close(w.ctx)))
+}
+
+func TestABufferThatOutlastsTheMembersOfItsBudgetRemovesThat(t *testing.T) {
+	devs := testdev.OpenCL(t, 2)
+	if devs[0].Info().Card == "" {
+		t.Skip("the device is no CPU")
+	}
+	w, member, outsider := newWorld(t), tracker.New(), tracker.New()
+	shared, own := testdev.Must(share.Attach(w.ctx, member, devs[0], "budget", mib, w.in))(t), testdev.Must(outsider.Attach(devs[1]))(t)
+	testdev.Must(share.Create[byte](w.ctx, member, "buffer", kib, w.in, share.OnDevice(shared)))(t)
+	testdev.Must(share.Open[byte](w.ctx, outsider, "buffer", w.in, share.OnDevice(own)))(t)
+	w.ok(member.Close(w.ctx))
+	w.wantFiles(2)
+	w.ok(outsider.Close(w.ctx))
+	w.wantFiles(0)
+}
+
+func TestACreateBeyondTheLargestAllocationWaitsForNoRoom(t *testing.T) {
+	w := newWorld(t)
+	p, holder := w.peer(0), w.peer(4*mib)
+	p.gpu = testdev.Must(share.Attach(w.ctx, p.tr, sim.New(sim.Config{MaxAlloc: mib}), "budget", 4*mib, w.in))(t)
+	defer holder.lease(holder.gpu, holder.private(3*mib).Read(0, 3*mib)).Release()
+	ctx, cancel := context.WithTimeout(w.ctx, 5*time.Second)
+	defer cancel()
+	w.is("Create", errOf(share.Create[byte](ctx, p.tr, "buffer", 2*mib, w.in, p.here())), tracker.ErrOutOfMemory)
 }

@@ -171,8 +171,14 @@ func (o *placement) fits() bool {
 	if w.device != nil && o.largest > w.info.MaxAlloc {
 		return false
 	}
-	// Room is for one block, and several may fit between held ones.
-	return total <= o.room || o.largest <= o.room && (*engine.Memory)(w.memory).CanFit(total, o.largest)
+	if total <= o.room {
+		return true
+	}
+	// Room is for one block, and several may fit between held ones. CanFit comes first, since it
+	// also finds the room of buffers that other processes have just closed.
+	fits := (*engine.Memory)(w.memory).CanFit(total, o.largest)
+	o.room = w.memory.Room()
+	return fits && o.largest <= o.room
 }
 
 // localBytes returns the sum of n's Local arguments.

@@ -31,6 +31,9 @@ func (t *Tracker) CheckHome(ctx context.Context, m *Memory) error {
 // its own for it. A shared budget is charged once, by the maker, who gets the pledge for that.
 func (m *Memory) NewHome(ctx context.Context, size int64, s *device.Shared) (_ *coherence.DeviceHome, pledge *os.File, err error) {
 	in, size := m.mem.Room, max(size, 1)
+	if limit := m.mem.Info.MaxAlloc; size > limit { // before anything is evicted or waited for
+		return nil, nil, fault.New(fault.ErrOutOfMemory, "%d B asked of %q, whose largest allocation is %d", size, m.mem.Name, limit)
+	}
 	cost := in.Pool.WholeUnits(in.Aligned(size))
 	if in.Share() != nil && s.File != nil {
 		cost = 0
@@ -38,7 +41,7 @@ func (m *Memory) NewHome(ctx context.Context, size int64, s *device.Shared) (_ *
 		return nil, nil, err
 	}
 	mem, err := m.mem.Device.Alloc(device.Allocation{Size: size, Shared: s})
-	for errors.Is(err, device.ErrOutOfMemory) && size <= m.mem.Info.MaxAlloc && m.reserve(ctx, &room.Demand{For: room.ForDriver}, nil) == nil {
+	for errors.Is(err, device.ErrOutOfMemory) && m.reserve(ctx, &room.Demand{For: room.ForDriver}, nil) == nil {
 		mem, err = m.mem.Device.Alloc(device.Allocation{Size: size, Shared: s})
 	}
 	if err != nil {

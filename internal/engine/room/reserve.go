@@ -281,8 +281,7 @@ func (r *Room) findRoom(ctx context.Context, d *Demand, full *alloc.FullError, s
 		return nil, true, r.ShedStaging(ctx)
 	}
 	if shared {
-		others, _ := r.share.Split()
-		short.fromOthers = min(r.Pool.WholeUnits(lack), others)
+		short.fromOthers = r.share.step(lack)
 	}
 	if !r.explain(short, &s, lack-staging, changes) {
 		return nil, true, nil

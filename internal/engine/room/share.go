@@ -120,7 +120,17 @@ func (s *Share) grow(n int64, block alloc.Request) bool {
 			return true
 		}
 	}
-	return others > 0 && s.raise(min(n, others))
+	return others > 0 && s.raise(s.step(n))
+}
+
+// step returns by how much the share has to grow for n more bytes: by whole units, or else by all
+// that other members could give. Pledged bytes are not theirs, so a wait for those would not end.
+func (s *Share) step(n int64) int64 {
+	others, _ := s.Split()
+	if left := others - s.pledged(false); left > 0 { // otherwise Check refuses, or a pledge has just ended
+		others = left
+	}
+	return min(s.r.Pool.WholeUnits(n), others)
 }
 
 // give lowers the share by as much of n as needs no eviction, and returns by how much.
