@@ -34,9 +34,9 @@ const char *rsd_error(void);
 /* A handle is never zero and never used twice. Closing a tracker ends all that came from it. */
 typedef uint64_t rsd_tracker, rsd_memory, rsd_buffer, rsd_lease, rsd_sequence, rsd_cancel;
 
-/* Calls that can wait take an rsd_cancel, or zero to wait for as long as it takes. Firing one ends
- * its handle, and gives RSD_CANCELLED from the calls that wait with it and from all later ones.
- * Fire each in the end, to free it. */
+/* Calls that can wait for a lease take an rsd_cancel, apart from rsd_step_begin. Zero waits for as long
+ * as it takes. Firing one ends its handle, and gives RSD_CANCELLED from the calls that wait with it and
+ * from all later ones. Fire each in the end, to free it. */
 int rsd_cancel_new(rsd_cancel *cancel);
 int rsd_cancel_fire(rsd_cancel cancel);
 
@@ -112,7 +112,8 @@ int rsd_abort(rsd_lease lease);
 int rsd_prefetch(rsd_memory memory, const rsd_access *access);
 
 /* A sequence leases read-only weights to one step of a computation at a time. It learns the order
- * of the steps, and prefetches for the next ones. It ends with its tracker. */
+ * of the steps, and prefetches for the next ones. It ends with its tracker. rsd_close ends a step that
+ * is under way, so call that only when no thread uses a step's addresses. */
 
 enum {
 	RSD_COMPRESS = 1, /* the weight is bfloat16, and may be kept coded */
@@ -136,8 +137,8 @@ typedef struct {
 	uint64_t address; /* set by rsd_step_begin */
 } rsd_use;
 
-/* List the weights in their likely order. ahead is how many uses are prefetched. After an error,
- * some of the weights' data may stay registered until the tracker is closed. */
+/* List the weights in their likely order. ahead is how many uses are prefetched, at most 1024. After
+ * an error, some of the weights' data may stay registered until the tracker is closed. */
 int rsd_sequence_open(rsd_memory memory, rsd_weight *weights, int count, int ahead, rsd_cancel cancel, rsd_sequence *sequence);
 /* Like rsd_acquire. It first ends the previous step, if that has not ended. */
 int rsd_step_begin(rsd_sequence sequence, rsd_use *uses, int count, void *stream);

@@ -46,6 +46,10 @@ static void bad_input(void) {
 	FAILS(acquire((rsd_access){other, 0, 8, RSD_READ}, 0, &lease), RSD_LOST, "");
 	OK(rsd_unregister(other, 0));
 
+	rsd_weight empty[3] = {{.data = counters}, {.data = counters}, {.data = counters}};
+	OK(rsd_sequence_open(device, empty, 3, INT32_MAX, 0, &other)); // their cycle never fills a window
+	for (int i = 0; i < 9; i++) OK(rsd_step_begin(other, &(rsd_use){.weight = i % 3}, 1, NULL));
+
 	static char bytes[64];
 	rsd_weight weight = {.data = bytes, .size = sizeof bytes, .label = "w"};
 	rsd_sequence sequence;

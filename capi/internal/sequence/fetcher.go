@@ -22,9 +22,8 @@ type fetchOrder struct {
 }
 
 func newFetcher(m *tracker.Memory, ahead int) *fetcher {
-	const most = 1 << 10
 	ctx, stop := context.WithCancel(context.Background())
-	f := &fetcher{orders: make(chan fetchOrder, min(max(ahead, 0), most)), stop: stop, ended: make(chan struct{})}
+	f := &fetcher{orders: make(chan fetchOrder, ahead), stop: stop, ended: make(chan struct{})}
 	go func() {
 		defer close(f.ended)
 		for {

@@ -19,6 +19,9 @@ import (
 // take the place of bytes that could have stayed.
 const windowShare = 4
 
+// maxAhead bounds the predictions, which would go round a cycle of small weights until they filled the window.
+const maxAhead = 1 << 10
+
 // A Use is some bytes of a weight. It has the layout of rsd_use.
 type Use struct {
 	Weight       int64
@@ -47,6 +50,7 @@ type Sequence struct {
 
 // New returns a sequence with no weights, which prefetches for up to ahead uses. Close has to follow.
 func New(t *tracker.Tracker, p *place.Place, ahead int) *Sequence {
+	ahead = min(max(ahead, 0), maxAhead)
 	return &Sequence{tracker: t, place: p, decoder: compress.NewDecoder(t), fetcher: newFetcher(p.Memory, ahead), files: map[string]*os.File{}, ahead: ahead}
 }
 
@@ -57,6 +61,20 @@ func (s *Sequence) Begin(ctx context.Context, stream place.Stream, uses []Use) e
 	if err := errors.Join(s.check(uses), s.endLocked()); err != nil {
 		return err
 	}
+	err := s.beginLocked(ctx, stream, uses)
+	if err != nil && errors.Is(err, tracker.ErrOutOfMemory) && len(s.scratch) > 0 {
+		// Scratch that earlier steps needed may be all that is in the way.
+		for slot := range s.scratch {
+			if err := s.dropScratchLocked(ctx, slot); err != nil {
+				return err
+			}
+		}
+		return s.beginLocked(ctx, stream, uses)
+	}
+	return err
+}
+
+func (s *Sequence) beginLocked(ctx context.Context, stream place.Stream, uses []Use) error {
 	parts := make([]place.Part, len(uses))
 	var decoded []device.Event
 	slot := 0
@@ -170,11 +188,9 @@ func (s *Sequence) scratchLocked(ctx context.Context, slot, size int) (*tracker.
 	}
 	if old := s.scratch[slot]; old.Len() >= size {
 		return old, nil
-	} else if old != nil {
-		if err := errors.Join(old.Discard(ctx, 0, old.Len()), old.Unregister(ctx)); err != nil {
-			return nil, err
-		}
-		s.scratch[slot] = nil
+	}
+	if err := s.dropScratchLocked(ctx, slot); err != nil {
+		return nil, err
 	}
 	scratch, err := tracker.Allocate[byte](s.tracker, size, tracker.Label("decoded weights"), tracker.Purgeable())
 	if err != nil {
@@ -187,6 +203,18 @@ func (s *Sequence) scratchLocked(ctx context.Context, slot, size int) (*tracker.
 	}
 	s.scratch[slot] = scratch
 	return scratch, nil
+}
+
+func (s *Sequence) dropScratchLocked(ctx context.Context, slot int) error {
+	old := s.scratch[slot]
+	if old == nil {
+		return nil
+	}
+	if err := errors.Join(old.Discard(ctx, 0, old.Len()), old.Unregister(ctx)); err != nil {
+		return err
+	}
+	s.scratch[slot] = nil
+	return nil
 }
 
 // Close frees what the tracker does not. Call it after closing that, and before closing the device.
