@@ -156,3 +156,14 @@ def test_a_fork_fails_at_once_and_an_open_tracker_does_not_spoil_the_exit():
     """
     done = subprocess.run([sys.executable, "-W", "ignore", "-c", program], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("7\n", "")
+
+
+def test_calls_that_wait_work_after_the_main_thread_has_ended():
+    program = """if True:
+        import atexit, threading, numpy, residency
+        t = residency.Tracker()
+        buffer = t.register(numpy.ones(8))
+        atexit.register(t.close)
+        threading.Thread(target=lambda: (threading.main_thread().join(), buffer.flush())).start()
+    """
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr == ""

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_uint64, c_void_p
@@ -96,6 +97,9 @@ def create(function: Callable[..., None], *arguments: object) -> int:
 
 def interruptible(call: Callable[[int], T]) -> T:
     """Gives call an rsd_cancel, which Ctrl-C fires. It runs on a thread, as Python sees no signal during a foreign call."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():  # only it sees Ctrl-C, and no thread starts after it
+        return call(0)
     with ThreadPoolExecutor(1) as thread:
         cancel = create(library().rsd_cancel_new)
         try:
