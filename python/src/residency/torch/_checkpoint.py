@@ -1,7 +1,6 @@
 """Finds a model's tensors in safetensors files, without reading them."""
 
 import json
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +20,16 @@ _DTYPES = {
     "F8_E4M3": torch.float8_e4m3fn,
     "F8_E5M2": torch.float8_e5m2,
 }
+
+# Saving into a used folder can leave the old index or file. Transformers then takes the file, and diffusers the index.
+_PREFERRED = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "*.safetensors.index*.json",  # other names, and variants such as fp16
+    "*.safetensors",
+)
 
 
 @dataclass(frozen=True)
@@ -58,21 +67,23 @@ def read_entries(checkpoint: Path) -> dict[str, Entry]:
 def _files_of(checkpoint: Path) -> list[Path]:
     if not checkpoint.is_dir():
         return [checkpoint]
-    if indexes := list(checkpoint.glob("*.safetensors.index.json")):
-        index = _only(checkpoint, indexes)
-        try:
-            return [checkpoint / name for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise FileError(f"{index} is not an index with a weight_map: {error!r}") from error
-    return [_only(checkpoint, list(checkpoint.glob("*.safetensors")))]
+    file = _choose(checkpoint)
+    if file.suffix == ".safetensors":
+        return [file]
+    try:
+        return [checkpoint / name for name in sorted(set(json.loads(file.read_bytes())["weight_map"].values()))]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise FileError(f"{file} is not an index with a weight_map: {error!r}") from error
 
 
-def _only(folder: Path, files: Collection[Path]) -> Path:
-    """Prefers the usual name to a variant's, such as model.fp16.safetensors."""
-    usual = [f for f in files if f.name.partition(".safetensors")[0] in ("model", "diffusion_pytorch_model")] or list(files)
-    if len(usual) != 1:
-        raise FileError(f"{folder} needs one safetensors file or index, and has {sorted(f.name for f in usual) or 'none'}")
-    return usual[0]
+def _choose(folder: Path) -> Path:
+    """Returns the index or the file that from_pretrained would read, or else the only one."""
+    for pattern in _PREFERRED:
+        if len(found := list(folder.glob(pattern))) == 1:
+            return found[0]
+        if found:
+            break
+    raise FileError(f"{folder} needs one safetensors file or index, and has {sorted(f.name for f in found) or 'none'}")
 
 
 def _entries_of(path: Path) -> dict[str, Entry]:
