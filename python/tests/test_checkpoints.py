@@ -45,6 +45,37 @@ def test_a_checkpoint_of_the_base_model(tmp_path):
         assert torch.equal(generate(model), generate(original))
 
 
+def save_over_shards(model, folder):
+    model.save_pretrained(folder, max_shard_size="200KB")
+    model.save_pretrained(folder)  # which leaves the index
+
+
+def save_as_in_the_hubs_cache(model, folder):
+    model.save_pretrained(folder / "blobs", max_shard_size="200KB")
+    for i, file in enumerate(list((folder / "blobs").iterdir())):
+        (folder / file.name).symlink_to(file.rename(file.with_name(str(i))).relative_to(folder))
+
+
+@pytest.mark.parametrize(
+    "save", [save_over_shards, save_as_in_the_hubs_cache, lambda m, f: m.save_pretrained(f, max_shard_size="200KB", variant="v")]
+)
+def test_folders_as_they_are_left(save, tmp_path):
+    original, folder = llama(), tmp_path / "modèle [v1.2]"
+    save(original, folder)
+    model = on_meta(original)
+    with offload(model, "sim", size_of(model) // 4, checkpoint=folder):
+        assert torch.equal(generate(model), generate(original))
+
+
+def test_the_usual_file_is_preferred_to_a_variants_shards(tmp_path):
+    original = llama()
+    original.save_pretrained(tmp_path)
+    llama(torch.float16).save_pretrained(tmp_path, max_shard_size="100KB", variant="fp16")
+    model = on_meta(original)
+    with offload(model, "sim", checkpoint=tmp_path):
+        assert torch.equal(generate(model), generate(original))
+
+
 @pytest.fixture
 def layers(tmp_path):
     """Returns a model on meta, and the file that has its weights."""
@@ -94,3 +125,18 @@ def test_what_is_on_meta_needs_a_value(layers):
     model.register_buffer("scale", torch.ones(1, device="meta"), persistent=False)
     with pytest.raises(residency.UnsupportedError, match="buffer scale"):
         offload(model, "sim", checkpoint=path)
+
+
+def test_an_optimizer_whose_parameters_came_from_before_the_checkpoint(layers):
+    model, path = layers
+    optimizer = torch.optim.SGD(model.to_empty(device="cpu").parameters(), 0.1)
+    offload(model, "sim", checkpoint=path).close()
+    with pytest.raises(residency.UnsupportedError, match=r"optimizer has 0\.weight"):
+        optimizer.step()
+
+
+def test_closing_puts_back_the_parameters_that_are_still_referred_to(layers):
+    model, path = layers
+    weight = model[0].weight
+    offload(model, "sim", "64KiB", checkpoint=path).close()
+    assert model[0].weight is weight and weight.is_meta

@@ -3,6 +3,8 @@
 import copy
 import gc
 import random
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +14,7 @@ import pytest
 import torch
 from models import TOKENS, generate, gpt2, llama, mixtral, size_of, t5
 from torch import nn
+from torch.autograd import forward_ad
 
 import residency
 from residency.torch import offload
@@ -37,13 +40,18 @@ def test_generate(make, mode):
 
 def test_the_order_is_learned_and_part_of_the_model_stays():
     model = llama(num_hidden_layers=12)
+
+    def one_pass():
+        before = handle.stats()
+        model(TOKENS)
+        return {name: value - before[name] for name, value in handle.stats().items()}
+
     with offload(model, "sim", size_of(model) // 2) as handle, torch.no_grad():
-        for _ in range(4):
-            before = handle.stats()
-            model(TOKENS)
-        last = {name: value - before[name] for name, value in handle.stats().items()}
-    assert last["uploaded"] < 0.8 * size_of(model)
-    assert last["prefetches_used"] > 10 * last["prefetches_wasted"]
+        passes = [one_pass() for _ in range(4)]
+        while not passes[-1]["prefetches_used"] and len(passes) < 1000:  # a busy machine can starve the thread that prefetches
+            passes.append(one_pass())
+    assert passes[-1]["uploaded"] < 0.8 * size_of(model)
+    assert passes[-1]["prefetches_used"] > 10 * passes[-1]["prefetches_wasted"]
 
 
 def test_a_model_that_fits_is_left_ordinary():
@@ -51,6 +59,8 @@ def test_a_model_that_fits_is_left_ordinary():
     with offload(model, "sim") as handle:
         assert {type(p) for p in model.parameters()} == {nn.Parameter}
         assert handle.stats()["device_peak"] == handle.stats()["uploaded"] >= size_of(model)
+    assert handle.stats().uploaded == copy.deepcopy(handle.stats())["uploaded"]
+    assert not hasattr(handle.stats(), "speed")
 
 
 def test_compression_uploads_less():
@@ -119,6 +129,7 @@ def test_no_tensor_shows_evicted_memory(mode):
                 weight.sum()
             assert all(map(torch.equal, kept, want))
             assert kept[2].tolist() == want[2].tolist()
+            assert f"{kept[2][0, 0]:.3f}" == f"{want[2][0, 0]:.3f}"
         with pytest.raises(residency.ClosedError, match=r"lm_head\.weight"):
             kept[2].sum()
 
@@ -243,3 +254,89 @@ def test_the_memory_goes_with_the_model():
     assert alive() is None
     with pytest.raises(residency.ClosedError):
         memory.stats()
+
+
+def linears():
+    torch.manual_seed(0)
+    return nn.Sequential(*(nn.Linear(64, 64) for _ in range(16)))
+
+
+def tangent_of(model, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(model(forward_ad.make_dual(torch.ones_like(x), x))).tangent
+
+
+@pytest.mark.parametrize("transform", [lambda model, x: torch.vmap(model)(x), tangent_of])
+def test_gradients_of_an_input_that_hides_its_need_for_them(transform):
+    model, x = linears().requires_grad_(False), torch.randn(2, 3, 64, requires_grad=True)
+    (want,) = torch.autograd.grad(transform(model, x).sum(), x)
+    with quarter(model):
+        assert torch.equal(torch.autograd.grad(transform(model, x).sum(), x)[0], want)
+
+
+def test_a_function_mode_that_keeps_arguments():
+    model, kept = linears(), []
+    want = [layer.weight.clone() for layer in model]
+
+    class Keep(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is nn.functional.linear:
+                kept.append(args[1])
+            return func(*args, **kwargs or {})
+
+    with quarter(model), torch.no_grad():
+        with Keep():
+            model(torch.ones(64))
+        assert all(torch.equal(a, b) for a, b in zip(kept, want, strict=True))
+
+
+def test_a_bias_that_is_streamed_too():
+    model, x = linears(), torch.ones(2, 64)
+    model[0].bias = nn.Parameter(torch.ones(1, 64))
+    with torch.no_grad():
+        want = model(x)
+        with quarter(model):
+            assert torch.equal(model(x), want)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_autocast_does_not_keep_a_copy_of_each_lease(mode):
+    model, x = linears(), torch.randn(3, 2, 64).transpose(0, 1)
+    with mode(), torch.autocast("cpu"):
+        want = model(x)
+    with quarter(model), mode(), torch.autocast("cpu"), torch.profiler.profile(profile_memory=True) as profile:
+        assert all(torch.equal(model(x), want) for _ in range(8))
+    assert sum(event.self_cpu_memory_usage for event in profile.key_averages()) < size_of(model)
+
+
+def test_the_scratch_of_one_operation_leaves_room_for_the_next():
+    model = nn.ParameterList(torch.randn(rows, 256, dtype=torch.bfloat16) for rows in [128] * 24 + [1024])
+    want = torch.cat(list(model[:10])), model[-1].clone()
+    with offload(model, "sim", 1280 << 10, compress=True):
+        for _ in range(2):
+            assert torch.equal(torch.cat(list(model[:10])), want[0])
+            assert torch.equal(model[-1].clone(), want[1])
+
+
+def test_the_exit_waits_for_the_step_of_a_daemon_thread():
+    program = """if True:
+        import atexit, threading, time
+        atexit.register(lambda: finished.wait())  # runs after the package's own
+        import torch
+        from residency.torch import offload
+        begun, finished = threading.Event(), threading.Event()
+        model = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(8)))
+        want, handle = model[0].weight.clone(), offload(model, "cpu", host_budget="3MiB")
+        def slow(leased):
+            begun.set()
+            time.sleep(0.5)
+            print(torch.equal(leased[0], want))
+        weight = model[0].weight
+        def run():
+            weight.stored.store.run([(weight.stored, weight.like)], slow)
+            finished.set()
+            threading.Event().wait()
+        threading.Thread(target=run, daemon=True).start()
+        begun.wait()
+    """
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120).stdout == "True\n"

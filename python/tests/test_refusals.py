@@ -32,6 +32,8 @@ def train(model):
         (lambda m: setattr(m[0].weight, "data", torch.ones(64, 64)), "replacing its data"),
         (lambda m: m.half(), "converting"),
         (lambda m: m[0].weight.data_ptr(), "address"),
+        (lambda m: torch.from_dlpack(m[0].weight.data), "address"),
+        (lambda m: m.share_memory(), "sharing"),
         (copy.deepcopy, "copying"),
         (lambda m: pickle.dumps(m[0].weight), "pickling"),
     ],
@@ -114,6 +116,7 @@ def test_kinds_of_tensor(model, make, text):
         ({"device": "sim", "host_budget": "much"}, residency.InvalidError, "host_budget"),
         ({"device": "sim", "device_budget": "8KiB"}, residency.OutOfMemoryError, "weight needs 16384 B"),
         ({"model": "gpt2", "device": "sim"}, residency.InvalidError, "str"),
+        ({"model": [nn.Linear(1, 1), "gpt2"], "device": "sim"}, residency.InvalidError, "str"),
     ],
 )
 def test_bad_arguments_leave_the_model_alone(model, options, error, text):
@@ -126,3 +129,25 @@ def test_bad_arguments_leave_the_model_alone(model, options, error, text):
 def test_offloading_twice(model):
     with offload(model, "sim", "64KiB"), pytest.raises(residency.InvalidError, match="offloaded already"):
         offload(model, "sim", "64KiB")
+
+
+def test_an_optimizer_from_before_raises_until_the_handle_is_closed(model):
+    optimizer, before = torch.optim.SGD(model.parameters(), 0.1), model[0].weight.clone()
+    with offload(model, "sim", "64KiB"), pytest.raises(residency.UnsupportedError, match=r"optimizer.*0\.weight"):
+        optimizer.step()
+    model(X).sum().backward()
+    optimizer.step()
+    assert not torch.equal(model[0].weight, before)
+
+
+def test_a_failure_at_the_end_leaves_the_model_alone(model, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError  # as when the device has less room than its budget
+
+    want, before = model(X), list(model.parameters())
+    monkeypatch.setattr(model[-1], "_apply", fail)
+    with pytest.raises(torch.OutOfMemoryError):
+        offload(model, "sim", "64KiB")
+    assert all(a is b for a, b in zip(model.parameters(), before, strict=True))
+    assert not any("forward" in vars(layer) or layer._state_dict_hooks for layer in model)
+    assert torch.equal(model(X), want)

@@ -13,7 +13,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._lease import Lease, Leases
-from ._tracker import Access, Buffer, Memory, Tracker
+from ._tracker import Access, Buffer, Memory, Stats, Tracker
 
 __all__ = [
     "Access",
@@ -30,6 +30,7 @@ __all__ = [
     "LostError",
     "Memory",
     "OutOfMemoryError",
+    "Stats",
     "Tracker",
     "UnsupportedError",
 ]

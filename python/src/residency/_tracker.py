@@ -169,6 +169,15 @@ class Buffer:
         interruptible(lambda cancel: _end(library().rsd_unregister, self._handle, cancel, self._tracker._arrays))
 
 
+class Stats(dict[str, int]):
+    """Figures by name, as keys and as attributes."""
+
+    def __getattr__(self, name: str) -> int:
+        if name not in self:
+            raise AttributeError(f"no figure is called {name!r}")
+        return self[name]
+
+
 class Memory:
     """The host, or one device."""
 
@@ -211,11 +220,11 @@ class Memory:
             self._tracker._refuse_if_kept(lambda memory, _: memory is self)
         interruptible(lambda cancel: library().rsd_set_budget(self._handle, size, cancel))
 
-    def stats(self) -> dict[str, int]:
+    def stats(self) -> Stats:
         """Returns the fields of `rsd_stats`, such as "budget", "peak" and "uploaded"."""
         values = (ctypes.c_int64 * len(c.STATS))()
         library().rsd_get_stats(self._handle, values)
-        return dict(zip(c.STATS, values, strict=True))
+        return Stats(zip(c.STATS, values, strict=True))
 
 
 def _conflict(a: Access, b: Access) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import weakref
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import nn
 
 from .._arguments import parse_device, parse_size
 from .._errors import DeviceError, InvalidError, OutOfMemoryError
-from .._tracker import Tracker
+from .._tracker import Stats, Tracker
 from ._slots import Slots, find_slots, models_of
 from ._source import Source, append_to, elements_of
 from ._store import Store, Stored
@@ -70,6 +71,9 @@ def offload(
         values = [s.source.read(target).view(s.tensor.shape).to(s.tensor.dtype) if s.source else s.tensor for s in staying]
 
         handle = Offload(store, list(models.values()), budget, resident)
+        on_error.callback(handle._remove_hooks)
+        for slot in slots:
+            on_error.callback(slot.undo())
         for slot, value in zip(staying, values, strict=True):
             if slot.source or not slot.is_parameter:  # other parameters stay the objects that an optimizer may have
                 slot.fill(value.to(target))
@@ -156,13 +160,13 @@ class Offload:
     def __init__(self, store: Store, models: list[nn.Module], budget: int, resident: int) -> None:
         self._store, self._budget, self._resident = store, budget, resident
         self._homes = [(m, next((p.device for p in m.parameters()), store.device)) for m in models]
-        self._streamed: list[tuple[Slots, torch.device]] = []
+        self._streamed: list[tuple[Slots, torch.device, weakref.ref[torch.Tensor]]] = []
         self._hooks: dict[nn.Module, torch.utils.hooks.RemovableHandle] = {}
         self._forwards: dict[nn.Module, object] = {}
-        self._last_stats: dict[str, int] | None = None
+        self._last_stats: Stats | None = None
 
     def _install(self, slot: Slots, stored: Stored) -> None:
-        self._streamed.append((slot, slot.tensor.device))
+        self._streamed.append((slot, slot.tensor.device, weakref.ref(slot.tensor)))
         slot.fill(Weight(stored, stored.like))
         slot.tensor = getattr(*slot.places[0])  # which lets go of the original
         for module, _ in slot.places:
@@ -172,20 +176,30 @@ class Offload:
             if plain and (forward := linear_forward(module)):  # type: ignore[arg-type]
                 self._forwards[module] = module.forward = forward
 
-    def stats(self) -> dict[str, int]:
+    def _remove_hooks(self) -> None:
+        for module, hook in self._hooks.items():
+            hook.remove()
+            if module in self._forwards and module.forward is self._forwards[module]:
+                del module.forward
+        self._hooks, self._forwards = {}, {}
+
+    def stats(self) -> Stats:
         """Returns figures since `offload`, in bytes or as counts. After `close` they stay as they were."""
         if self._last_stats is not None:
-            return dict(self._last_stats)
+            return Stats(self._last_stats)
         memory, host = self._store.memory, self._store.tracker.host
         own, resident = memory.stats(), self._resident
         on_device = memory is not host
-        return {
+        sizes = {
             "device_budget": self._budget if on_device else 0,
             "device_peak": resident + own["peak"] if on_device else 0,
             "host_peak": host.stats()["peak"] if on_device else resident + own["peak"],
             "resident": resident,
             "uploaded": resident + own["uploaded"] if on_device else 0,
-        } | {name: own[name] for name in ("hits", "misses", "evictions", "prefetches_used", "prefetches_wasted")}
+        }
+        return Stats(
+            sizes | {name: own[name] for name in ("hits", "misses", "evictions", "prefetches_used", "prefetches_wasted")}
+        )
 
     def close(self) -> None:
         """Frees the device, and puts the model back where it was. A second call does nothing.
@@ -196,17 +210,17 @@ class Offload:
             return
         stats, store = self.stats(), self._store
         with torch.inference_mode(False), torch.no_grad():
-            values = [self._restore(slot.tensor, home) for slot, home in self._streamed]
+            values = [self._restore(slot.tensor, home) for slot, home, _ in self._streamed]
             store.close()
-            for (slot, _), value in zip(self._streamed, values, strict=True):
+            for (slot, home, reference), value in zip(self._streamed, values, strict=True):
                 slot.places = [place for place in slot.places if getattr(*place, None) is slot.tensor]
-                if slot.places:
+                if slot.places and (original := reference()) is not None and not original.is_inference():
+                    original.data = value.to(home)  # an optimizer may still have this object
+                    slot.put(original.requires_grad_(slot.tensor.requires_grad))
+                elif slot.places:
                     slot.fill(value)
-            for module, hook in self._hooks.items():
-                hook.remove()
-                if module in self._forwards and module.forward is self._forwards[module]:
-                    del module.forward
-            self._last_stats, self._streamed, self._hooks, self._forwards = stats, [], {}, {}
+            self._remove_hooks()
+            self._last_stats, self._streamed = stats, []
             for model, home in self._homes:
                 model._apply(lambda t, to="cpu" if home.type == "meta" else home: t if t.is_meta else t.to(to))
 

@@ -1,19 +1,40 @@
 """The places in models that have tensors, and where their values come from."""
 
+import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._errors import FileError, InvalidError, UnsupportedError
 from . import _transformers
 from ._checkpoint import Entry, read_entries
 from ._source import Source
 from ._weight import Weight
+
+_replaced = WeakIdKeyDictionary()  # the names of parameters that have left their model, and that something still refers to
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    """Makes an optimizer raise if it has a parameter that was replaced, and would silently never get a gradient."""
+
+    def check(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        for group in optimizer.param_groups if _replaced else ():
+            for parameter in group["params"]:
+                if parameter in _replaced:
+                    raise UnsupportedError(
+                        f"the optimizer has {_replaced[parameter]}, which offloading has replaced: "
+                        "freeze it before offload(), or make the optimizer anew"
+                    )
+
+    register_optimizer_step_pre_hook(check)
 
 
 @dataclass
@@ -33,18 +54,44 @@ class Slots:
     def fill(self, value: torch.Tensor) -> None:
         if self.is_parameter:
             value = nn.Parameter(value, self.tensor.requires_grad)
+            if self.tensor.requires_grad:
+                _replaced[self.tensor] = self.name
+                _watch_optimizers()
+        self.put(value)
+
+    def put(self, tensor: torch.Tensor) -> None:
+        _replaced.pop(tensor, None)
         for module, name in self.places:
-            setattr(module, name, value)
+            setattr(module, name, tensor)
+
+    def undo(self) -> Callable[[], None]:
+        """Returns a function that puts the tensor back as it is now, after `fill` or `Module.to`."""
+        tensor: torch.Tensor = getattr(*self.places[0])
+        moved = [(t, t.data) for t in (tensor, tensor.grad if self.is_parameter else None) if t is not None]
+
+        def undo() -> None:
+            for t, data in moved:
+                if t.device != data.device:
+                    t.data = data
+            self.put(tensor)
+
+        return undo
 
 
 def models_of(given: Any) -> dict[str, nn.Module]:
     """Names the models in what `offload` was given. A single one has the empty name."""
     if isinstance(given, nn.Module):
         return {"": given}
-    named = dict(enumerate(given)) if isinstance(given, list | tuple) else getattr(given, "components", given)
-    models = {str(k): m for k, m in named.items() if isinstance(m, nn.Module)} if isinstance(named, Mapping) else {}
-    if not models:
-        raise InvalidError(f"model is a {type(given).__name__}: give a torch.nn.Module, a list or a dict of them, or a pipeline")
+    if isinstance(given, list | tuple):
+        models = {str(i): model for i, model in enumerate(given)}
+    else:  # a pipeline's components include its scheduler and its tokenizer
+        named = getattr(given, "components", given)
+        models = {str(k): m for k, m in named.items() if isinstance(m, nn.Module)} if isinstance(named, Mapping) else {}
+    for model in models.values() or [given]:
+        if not isinstance(model, nn.Module):
+            raise InvalidError(
+                f"model is a {type(model).__name__}: give a torch.nn.Module, a list or a dict of them, or a pipeline"
+            )
     return models
 
 

@@ -4,8 +4,10 @@ A tensor over leased memory exists only inside a step, and is given only to an o
 can show memory that was evicted.
 """
 
+import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import threading
 import weakref
@@ -16,7 +18,7 @@ import torch
 
 from .. import _library as c
 from .._errors import ClosedError, ForkedError, OutOfMemoryError, UnsupportedError
-from .._tracker import Memory, Tracker
+from .._tracker import Memory, Tracker, _registered
 from ._source import Source
 
 T = TypeVar("T")
@@ -33,6 +35,13 @@ def _unlock_in_child() -> None:
 
 
 os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+@atexit.register
+def _close_all() -> None:
+    """Unlike a store's finalizer, this waits for the step of a daemon thread, which would crash if its memory went."""
+    for store in list(_stores):
+        store.close()
 
 
 class Stored:
@@ -88,7 +97,8 @@ class Store:
         self.begin, self.end = c.library().rsd_step_begin, c.library().rsd_step_end
         self.stream: Callable[[], int] = _cuda_stream(device.index) if device.type == "cuda" else int
         self.cleanup = contextlib.ExitStack()  # what has to outlast the tracker
-        self._close = weakref.finalize(self, _close, tracker, self.cleanup)
+        self._close = functools.partial(_close, tracker, self.cleanup)
+        weakref.finalize(self, self._close).atexit = False
         _stores.add(self)
 
     def load(self, weights: list[Stored], compress: bool) -> None:
@@ -183,7 +193,8 @@ class Store:
 
 def _close(tracker: Tracker, cleanup: contextlib.ExitStack) -> None:
     with contextlib.suppress(ForkedError):  # the tracker is the parent's
-        tracker._close(0)  # with no thread, since this also runs at exit; it waits only for queued work
+        if tracker._handle in _registered:
+            tracker._close(0)  # with no thread, since a finalizer also runs this; it waits only for queued work
         cleanup.close()
 
 

@@ -78,6 +78,15 @@ class Weight(torch.Tensor):
     def data_ptr(self) -> NoReturn:
         self.refuse("taking its address, as Triton kernels and extensions do")
 
+    def __dlpack__(self, *_: Any, **__: Any) -> NoReturn:
+        self.refuse("giving its address to another library: clone it first")
+
+    def share_memory_(self) -> NoReturn:
+        self.refuse("sharing it with other processes")
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item() if self.dim() == 0 else repr(self), format_spec)
+
     def __deepcopy__(self, memo: Any) -> NoReturn:
         self.refuse("copying the model: use its state_dict()")
 
@@ -156,31 +165,32 @@ def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Te
     uses = (c.Use * 1)(*stored.uses(0, like.numel()))
     use, address, leased = uses[0], 0, like
     parameters: dict[str, Any] = module._parameters
-    is_grad_enabled = torch.is_grad_enabled
+    is_grad_enabled, function_modes = torch.is_grad_enabled, torch._C._is_torch_function_mode_enabled
     is_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
     def operate(input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         nonlocal address, leased
         if use.address != address or leased.requires_grad != weight.requires_grad:
             with torch.inference_mode(False):
-                leased = store.elements_at(use, like.dtype).as_strided(like.shape, like.stride()).detach()
-                leased.requires_grad = weight.requires_grad  # see _as_parameter
+                # See _as_parameter. It has to be a view, or autocast would keep a copy for every lease.
+                elements = store.elements_at(use, like.dtype).requires_grad_(weight.requires_grad)
+                leased = elements.as_strided(like.shape, like.stride())
             address = use.address
         stored.check_unchanged()
         return functional.linear(input, leased, bias)
 
     @_uncompiled
     def forward(input: torch.Tensor) -> torch.Tensor:
-        bias = module.bias
-        # Autograd, a tracer, a mode or a subclass could keep the leased tensor, so those get the Weight.
-        recorded = is_grad_enabled() and (
-            input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
-        )
+        bias = parameters["bias"] if "bias" in parameters else module.bias  # noqa: SIM401 (module.bias is slow)
+        # Autograd, a tracer, a mode or a subclass could keep the leased tensor, so those get the Weight. Under vmap or
+        # forward differentiation, autograd records an input that does not say that it requires grad.
         if (
-            recorded
+            is_grad_enabled()
             or type(input) is not torch.Tensor
+            or type(bias) is Weight  # steps do not nest
             or is_tracing()
             or dispatch_modes()
+            or function_modes()
             or parameters.get("weight") is not weight
         ):
             return functional.linear(input, module.weight, bias)
