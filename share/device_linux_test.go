@@ -141,9 +141,10 @@ func TestTasksGoToADevicesBufferAndNeedNoRoomForIt(t *testing.T) {
 	buf := testdev.Must(share.Create[int32](w.ctx, p.tr, "buffer", mib/4, w.in, p.here()))(t)
 	rt := testdev.Must(task.New(p.tr, task.Config{}))(t)
 	const half = mib / 8
-	for range 3 {
-		testdev.Must(rt.Submit(w.ctx, task.Task{Kernel: add, Global: [3]int{half}, Args: []task.Arg{task.Data(buf.Write(0, half)), task.Data(buf.Read(half, 2*half))}}))(t)
-		testdev.Must(rt.Submit(w.ctx, task.Task{Kernel: add, Global: [3]int{half}, Args: []task.Arg{task.Data(buf.Write(half, 2*half)), task.Data(buf.Read(0, half))}}))(t)
+	for i := range 6 { // one at a time, since an idle device may take a task from one that has several
+		out, in := i%2*half, (i+1)%2*half
+		args := []task.Arg{task.Data(buf.Write(out, out+half)), task.Data(buf.Read(in, in+half))}
+		w.ok(testdev.Must(rt.Submit(w.ctx, task.Task{Kernel: add, Global: [3]int{half}, Args: args}))(t).Wait(w.ctx))
 	}
 	l := p.lease(p.host, buf.Read(half-1, half+1))
 	if got := buf.Slice(l); got[0] != 10 || got[1] != 12 {

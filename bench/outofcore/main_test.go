@@ -53,6 +53,11 @@ var simBounds = map[string]struct{ time, bytes float64 }{
 // bounded returns a row that also checks its result against simBounds.
 func bounded(t *testing.T, plain row) row {
 	return row{plain.name, func(r *rig) result {
+		// What a loop streams differs by a few matrices from pass to pass, so its bounds are for the median.
+		if runs := r.runs; strings.HasPrefix(plain.name, "layers/") {
+			r.runs = 7
+			defer func() { r.runs = runs }()
+		}
 		res := plain.run(r)
 		if len(res.runs) == 0 {
 			return res
