@@ -62,8 +62,9 @@ func (m *Memory) empty(ctx context.Context) error {
 }
 
 // release closes the link and the pool of an empty memory.
-func (m *Memory) release(ctx context.Context) error {
-	return errors.Join(m.mem.Link.Close(), m.mem.Room.Pool.Close(context.WithoutCancel(ctx)))
+func (m *Memory) release(ctx context.Context) (err error) {
+	m.released.Do(func() { err = errors.Join(m.mem.Link.Close(), m.mem.Room.Pool.Close(context.WithoutCancel(ctx))) })
+	return err
 }
 
 // end closes an empty device's memory.

@@ -199,7 +199,7 @@ func (st *State) appendMarkerLocked(after []*Record, k *marker) []*Record {
 // write, and some bytes that they leave valid there. What they do not share is nil.
 func (st *State) joinLocked(leases []*Record) *Record {
 	g := &Grant{grantKey: grantKey{mem: leases[0].g.mem}}
-	join := &Record{g: g, mode: Reads, ending: joined, after: leases, serial: st.nextSerialLocked()}
+	join := &Record{g: g, mode: Reads, joined: true, after: leases, serial: st.nextSerialLocked()}
 	var events []device.Event
 	var written []region.Range
 	for _, u := range leases {

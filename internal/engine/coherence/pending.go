@@ -136,7 +136,7 @@ func (st *State) removePendingLocked(u *Record, o Outcome) {
 	if p.all.noteSettled() {
 		st.pending = nil
 	}
-	if u.ending == joined {
+	if u.joined {
 		u.after = nil
 		return
 	}

@@ -27,17 +27,20 @@ import (
 // early and withdrawing on failure would lose bytes whose source was invalidated on the
 // strength of a command that then failed.
 type Record struct {
-	// Set by the time the lease ends, and then immutable.
+	// Immutable once the lease is granted. Its job may read these, and no others, while the user ends it.
 	Ready    []device.Event // Lease.Events
-	Blamed   []device.Event // see Lease.Blame
-	Done     device.Event   // from ReleaseAfter
 	g        *Grant
+	admitted uint64 // st.serial when it was granted
 	mode     Flags
-	admitted uint64         // st.serial when it was granted
-	loss     *validity.Loss // of an abort that nobody asked for
-	ending   Ending
 	rank     uint16 // among the parts of its request
 	inJob    bool   // a job fetches its bytes
+	joined   bool   // the record is no lease's, and stands for all that it comes after
+
+	// Set by the time the lease ends, and then immutable.
+	ending Ending
+	Blamed []device.Event // see Lease.Blame
+	Done   device.Event   // from ReleaseAfter
+	loss   *validity.Loss // of an abort that nobody asked for
 
 	cancelled atomic.Bool // its lease has ended with Cancel; see Interest
 
@@ -63,12 +66,11 @@ const (
 	Abort
 	Discard
 	delegated // the record is a proxy for a supervised lease, which has the effect
-	joined    // the record is no lease's, and stands for all that it comes after
 )
 
 // Grant returns the lease's grant, or nil if u stands for many leases.
 func (u *Record) Grant() *Grant {
-	if u.ending == joined {
+	if u.joined {
 		return nil
 	}
 	return u.g

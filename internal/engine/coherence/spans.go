@@ -51,7 +51,7 @@ func (st *State) leaseSpansLocked(add addSpan) bool {
 		}
 	}
 	return st.pending == nil || !slices.ContainsFunc(st.pending.all.records, func(u *Record) bool {
-		return !u.settled && u.ending != joined && !span(u.g, u.writes())
+		return !u.settled && !u.joined && !span(u.g, u.writes())
 	})
 }
 
