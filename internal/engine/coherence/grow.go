@@ -190,7 +190,7 @@ func (r *Replica) extendLocked(s region.Shape) bool {
 	if size > m.Info.MaxAlloc || r.promised || r.lasting && r.refs > 0 { // a hold may be about to fix its shape
 		return false
 	}
-	block, ok := r.block().Extend(before, size)
+	block, ok := m.Room.Extend(r, before, size)
 	if !ok {
 		return false
 	}

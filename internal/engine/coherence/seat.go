@@ -249,7 +249,7 @@ func (g *group) enlargeLocked(rows int) *Lack {
 	want, least := min(most, max(rows, had+had/4)), min(most, had+had/16+1)
 	_, slack := r.block().Slack()
 	if n := min(want, int((r.cost()+slack)/t.width)); n >= least {
-		if block, ok := r.block().Extend(0, int64(n)*t.width); ok {
+		if block, ok := r.memory.Room.Extend(r, 0, int64(n)*t.width); ok {
 			r.resizeTableLocked(func(alloc.Block) alloc.Block { return block }, n, nil, nil)
 			return g.enlargeIfShortLocked(rows)
 		}

@@ -57,7 +57,10 @@ func (r *Room) setBlockLocked(rep Replica, block alloc.Block) {
 	s.block = block
 }
 
-func (r *Room) rankLocked(rep Replica) { r.ranking.Rank(rep.Entry(), r.about(rep)) }
+func (r *Room) rankLocked(rep Replica) {
+	r.changes++ // a search under way may be past its place
+	r.ranking.Rank(rep.Entry(), r.about(rep))
+}
 
 // unrankLocked makes a replica that is ranked or unsaved merely listed.
 func (r *Room) unrankLocked(rep Replica, forRoom bool) {
@@ -113,6 +116,17 @@ func (r *Room) Restore(rep Replica, block alloc.Block) {
 	defer r.mu.Unlock()
 	r.setBlockLocked(rep, block)
 	r.rankLocked(rep)
+}
+
+// Extend is Block.Extend for a replica. Resize has to follow, before the buffer's lock is dropped.
+func (r *Room) Extend(rep Replica, before, size int64) (alloc.Block, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	block, ok := rep.Slot().block.Extend(before, size)
+	if ok {
+		r.changes++ // a search under way has the old block, and would find the new one impossible to free
+	}
+	return block, ok
 }
 
 // Resize gives a replica the larger or smaller block that resize makes of its own. A policy cannot

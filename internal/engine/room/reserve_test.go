@@ -3,6 +3,7 @@ package room
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 
 	"github.com/residency/residency/device/sim"
@@ -20,6 +21,7 @@ type fake struct {
 	is       Standing
 	priority int
 	source   int64 // the bytes that the request copies from it
+	looked   func()
 
 	name    rune
 	slot    Slot
@@ -30,8 +32,17 @@ func (f *fake) Entry() *ranking.Entry    { return f.slot.Entry() }
 func (f *fake) Slot() *Slot              { return &f.slot }
 func (f *fake) Account() *ledger.Account { return f.account }
 func (f *fake) About() evict.Entry       { return evict.Entry{Key: evict.Key(f.name), Priority: f.priority} }
-func (f *fake) Standing() Standing       { return f.is }
 func (f *fake) Await() Standing          { return f.is }
+func (*fake) Tail() Tail                 { return Tail{} }
+
+func (f *fake) Standing() Standing {
+	is := f.is
+	if then := f.looked; then != nil {
+		f.looked = nil
+		then()
+	}
+	return is
+}
 
 // A fakeSet refers to every replica that is Referred.
 type fakeSet struct{}
@@ -167,4 +178,40 @@ func TestBlockThatIsTakenAndGivenBackMakesNoShortageFinal(t *testing.T) {
 	}
 }
 
-func (*fake) Tail() Tail { return Tail{} }
+// A search that has passed a replica does not see what becomes of it.
+func TestChangeBehindASearchMakesNoShortageFinal(t *testing.T) {
+	changes := map[string]func(*Room, *fake){
+		"it grows": func(r *Room, f *fake) {
+			f.looked = func() {
+				block, ok := r.Extend(f, 0, 2*blockSize)
+				if !ok {
+					t.Fatal("no room to grow")
+				}
+				r.Resize(f, func(alloc.Block) alloc.Block { return block })
+				f.is.Block = block
+			}
+		},
+		"it is ranked again": func(r *Room, f *fake) {
+			block := r.GiveUp(f, false)
+			r.Staging = noStaging(sync.OnceFunc(func() { r.Restore(f, block) }))
+		},
+	}
+	for name, change := range changes {
+		r := newRoom(t, 4)
+		r.Pool, _ = alloc.New(sim.New(sim.Config{}), alloc.Config{Budget: 4 * blockSize})
+		f, d := &fake{account: r.Ledger.Of("")}, demandOf(1)
+		d.Block.Owner, d.Block.Headroom = f, blockSize
+		d.Then = func(b alloc.Block) error {
+			f.is.Block = b
+			r.Add(f, b)
+			return nil
+		}
+		if c, err := r.Reserve(t.Context(), d); c != nil || err != nil {
+			t.Fatal(c, err)
+		}
+		change(r, f)
+		if c, err := r.Reserve(t.Context(), &Demand{For: ForBudget, Demand: alloc.Demand{Limit: blockSize / 2}}); c == nil || len(c.Victims) != 1 {
+			t.Errorf("%s: got %v and %#v, though evicting it makes the room", name, c, err)
+		}
+	}
+}

@@ -78,7 +78,7 @@ type Room struct {
 	unsaved  unsavedList
 	tables   []Replica
 	changing int    // allocations and evictions under way
-	changes  uint64 // rises each time that bytes are taken or freed
+	changes  uint64 // rises each time that bytes are taken or freed, or can be evicted again
 	lent     int    // blocks that users have, outside any replica
 	returned signal.Signal
 	adopted  map[device.Mem][]*Adoption
