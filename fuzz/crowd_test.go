@@ -72,11 +72,22 @@ func newCrowd(t *testing.T, cfg config, devs []device.Device, buffers, size int)
 // did reports whether err is nil, and fails the test unless it is that or allowed.
 func (c *crowd) did(what any, err error, allowed ...error) bool {
 	excused := c.faulty && errors.Is(err, sim.ErrInjected) && !errors.Is(err, tracker.ErrLost)
-	if err != nil && !excused && !c.cfg.excuses(err) && !isAny(err, allowed...) && c.ctx.Err() == nil {
+	if err != nil && !excused && !c.cfg.excuses(err) && !c.cutByAFixedBlock(err) && !isAny(err, allowed...) && c.ctx.Err() == nil {
 		c.t.Errorf("%v: %v\nwith %+v", what, err, c.cfg)
 		c.abandon()
 	}
 	return err == nil
+}
+
+// cutByAFixedBlock reports whether err may be for a set that is larger than Room. A held block can lie
+// amid a shared allocation, which cuts the rest of the budget into three pieces. One has at least a third.
+func (c *crowd) cutByAFixedBlock(err error) bool {
+	var full *tracker.OutOfMemoryError
+	if c.cfg.Sim.Granularity <= 1 || !errors.As(err, &full) || full.Device == "host" {
+		return false
+	}
+	fixed := full.Held + full.Locked
+	return fixed > 0 && full.Asked > (full.Budget-fixed)/3
 }
 
 func (c *crowd) attach(i int, u user) {
