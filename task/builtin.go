@@ -91,7 +91,7 @@ func (n *node) adoptBuiltIn(t *Task, tr *tracker.Tracker) error {
 		access := t.Args[0].access
 		n.call = func(ctx context.Context) error { return engine.DiscardNow(ctx, engine.Access(access)) }
 	case !engine.Access(t.Args[0].access).Ascending() || !engine.Access(t.Args[1].access).Ascending():
-		return errorf(tracker.ErrRange, "a copy of a view that has gaps, or whose elements are not in ascending order")
+		return errorf(tracker.ErrRange, "a copy of a view or of rows with gaps, or with elements that are not in ascending order")
 	case dst.Bytes.Size() != src.Bytes.Size():
 		return errorf(tracker.ErrRange, "a copy of bytes %v to bytes %v", src.Bytes, dst.Bytes)
 	case dst.Buffer == src.Buffer && dst.Bytes.Overlaps(src.Bytes):

@@ -82,7 +82,8 @@ func (n *node) placementOn(w *worker) *placement {
 
 // noPlacement returns the error for a task with no placement, given that of listPlacements.
 func (n *node) noPlacement(unsuitable error) error {
-	return cmp.Or(unsuitable, errorf(ErrNoDevice, "kernel %q", n.kernel.name))
+	const why = "none of the runtime's devices works, is within the task's On and Kinds, and runs a form of its program"
+	return cmp.Or(unsuitable, errorf(ErrNoDevice, "kernel %q: %s", n.kernel.name, why))
 }
 
 // listPlacements fills n.placements. It returns why the first worker that suits the

@@ -167,3 +167,13 @@ def test_calls_that_wait_work_after_the_main_thread_has_ended():
         threading.Thread(target=lambda: (threading.main_thread().join(), buffer.flush())).start()
     """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr == ""
+
+
+def test_arguments_of_the_wrong_type_are_named():
+    with residency.Tracker() as tracker:
+        with pytest.raises(residency.InvalidError, match=r"torch\.float32"):
+            tracker.allocate(4, torch.float32)
+        with pytest.raises(residency.InvalidError, match=r"4\.5"):
+            tracker.allocate(4.5, np.float32)
+        with pytest.raises(residency.InvalidError, match="not a list"):
+            tracker.host.acquire_all([tracker.allocate(4, np.float32).read()])

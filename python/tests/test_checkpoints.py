@@ -1,6 +1,8 @@
+import copy
 import os
 
 import accelerate
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -35,6 +37,43 @@ def test_the_model_keeps_its_dtype_and_its_ties(budget, dtype, compress, tmp_pat
         model = type(original)._from_config(resident.config, dtype=dtype).eval()
     with offload(model, "sim", budget, checkpoint=tmp_path / "model.safetensors", compress=compress):
         assert torch.equal(generate(model), generate(resident))
+
+
+@pytest.mark.parametrize("own", [None, 1.1])
+def test_the_folders_settings_for_generate_apply_unless_the_model_has_its_own(own, tmp_path):
+    original = llama()
+    original.generation_config.repetition_penalty = 1.5
+    original.save_pretrained(tmp_path)
+    model = on_meta(original)
+    if own:
+        model.generation_config.repetition_penalty = own
+    with offload(model, "sim", size_of(model) // 4, checkpoint=tmp_path):
+        assert model.generation_config.repetition_penalty == (own or 1.5)
+    (tmp_path / "generation_config.json").write_text("{")
+    with pytest.raises(residency.FileError, match=r"generation_config\.json"):
+        offload(on_meta(original), "sim", checkpoint=tmp_path)
+
+
+def test_a_model_whose_weights_went_back_to_meta_refuses_to_run_until_it_has_some(tmp_path):
+    original, x = nn.Sequential(*[nn.Linear(64, 64, bias=False) for _ in range(8)]), torch.ones(64)
+    safetensors.torch.save_model(original, tmp_path / "model.safetensors")
+    model = copy.deepcopy(original).to("meta")
+    for _ in range(2):
+        with offload(model, "sim", size_of(model) // 4, checkpoint=tmp_path):
+            assert torch.equal(model(x), original(x))
+        with pytest.raises(residency.ClosedError, match=r"0\.weight"):
+            model(x)
+    model.load_state_dict(original.state_dict(), assign=True)
+    assert torch.equal(model(x), original(x))
+
+
+def test_adapters_that_were_added_before_a_checkpoint_are_named(tmp_path):
+    original = llama()
+    original.save_pretrained(tmp_path)
+    model = peft.get_peft_model(on_meta(original), peft.LoraConfig(target_modules=["q_proj"]))
+    for given in (model, model.get_base_model()):
+        with pytest.raises(residency.FileError, match="add them after"):
+            offload(given, "sim", checkpoint=tmp_path)
 
 
 def test_a_checkpoint_of_the_base_model(tmp_path):

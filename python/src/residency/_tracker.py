@@ -112,8 +112,11 @@ def _end(function: Callable[[int, int], None], handle: int, cancel: int, arrays:
 
 
 def _layout(shape: int | Sequence[int], dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
-    counts = tuple(map(operator.index, shape)) if isinstance(shape, Sequence) else (operator.index(shape),)
-    dtype = np.dtype(dtype)
+    try:
+        counts = tuple(map(operator.index, shape)) if isinstance(shape, Sequence) else (operator.index(shape),)
+        dtype = np.dtype(dtype)
+    except TypeError as error:
+        raise InvalidError(f"give a shape of whole numbers and a dtype of NumPy, not {shape!r} and {dtype!r}") from error
     if dtype.kind not in "biufc" or not dtype.isnative:
         raise InvalidError(f"dtype {dtype} is not a number in this machine's byte order")
     size = math.prod(counts) * dtype.itemsize
@@ -200,8 +203,8 @@ class Memory:
         return interruptible(lambda cancel: self._acquire(accesses, 0, cancel))
 
     def _acquire(self, accesses: tuple[Access, ...], flags: int, cancel: int) -> Leases:
-        if not all(isinstance(a, Access) for a in accesses):
-            raise InvalidError("a lease is of an access, such as buffer.read()")
+        if wrong := [type(a).__name__ for a in accesses if not isinstance(a, Access)]:
+            raise InvalidError(f"a lease is of an access, such as buffer.read(), and not a {wrong[0]}")
         count = len(accesses)
         asked, addresses = (c.Access * count)(*(a._for_c(flags) for a in accesses)), (ctypes.c_uint64 * count)()
         claim = Claim(create(library().rsd_acquire, self._handle, asked, count, None, cancel, addresses), self, accesses)

@@ -4,17 +4,19 @@ import contextlib
 import os
 import tempfile
 import weakref
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from .._arguments import parse_device, parse_size
-from .._errors import DeviceError, InvalidError, OutOfMemoryError
+from .._errors import ClosedError, DeviceError, InvalidError, OutOfMemoryError
 from .._tracker import Stats, Tracker
 from ._slots import Slots, find_slots, models_of
 from ._source import Source, append_to, elements_of
 from ._store import Store, Stored
+from ._transformers import generation_config
 from ._weight import Weight, linear_forward
 
 _CUDA_UNIT = 2 << 20  # the driver allocates in these, and the library would round a budget up to one
@@ -51,6 +53,7 @@ def offload(
     with torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as on_error:
         models = models_of(model)
         slots = find_slots(models, checkpoint)
+        settings = {m: generation_config(m, Path(checkpoint, name)) for name, m in models.items()} if checkpoint else {}
         if kind == "cuda" and not budget:
             budget = _default_budget(target, slots)
 
@@ -82,6 +85,9 @@ def offload(
         for root in models.values():
             root._apply(lambda tensor: tensor.to(target))
         on_error.pop_all()
+    for root, config in settings.items():
+        if config is not None:
+            root.generation_config = config
     if kind == "cuda":
         torch.cuda.empty_cache()  # the library cannot use what PyTorch caches of the weights that have left
     return handle
@@ -154,6 +160,18 @@ def _put_on_host(module: nn.Module, state: dict[str, Any], prefix: str, _metadat
             state[prefix + name] = weight.stored.store.to_host(weight.stored)
 
 
+class _RefuseMeta:
+    """Keeps a model from running until it has weights again. Given some on meta, `linear` returns uninitialised memory."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._hook = model.register_forward_pre_hook(self)
+
+    def __call__(self, model: nn.Module, _: Any) -> None:
+        if name := next((name for name, p in model.named_parameters() if p.is_meta), None):
+            raise ClosedError(f"{name} went back to the meta device when the offload was closed: offload or load the model again")
+        self._hook.remove()
+
+
 class Offload:
     """The handle that `offload` returns. The model stays offloaded until `close`, whether or not the handle is kept."""
 
@@ -204,7 +222,8 @@ class Offload:
     def close(self) -> None:
         """Frees the device, and puts the model back where it was. A second call does nothing.
 
-        Of a model from the meta device, streamed weights go back there, and the other tensors to the CPU.
+        Of a model from the meta device, streamed weights go back there, and the other tensors to the CPU. It then
+        refuses to run until it is offloaded or loaded again.
         """
         if self._last_stats is not None:
             return
@@ -223,6 +242,8 @@ class Offload:
             self._last_stats, self._streamed = stats, []
             for model, home in self._homes:
                 model._apply(lambda t, to="cpu" if home.type == "meta" else home: t if t.is_meta else t.to(to))
+                if any(p.is_meta for p in model.parameters()):
+                    _RefuseMeta(model)
 
     def _restore(self, weight: Any, home: torch.device) -> torch.Tensor:
         stored: Stored = weight.stored

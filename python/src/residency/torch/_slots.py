@@ -111,7 +111,8 @@ def find_slots(models: dict[str, nn.Module], checkpoint: str | os.PathLike[str] 
             key = (id(tensor), entry)
             if key not in found:
                 if entry is None and checkpoint is not None and attribute in module._parameters:
-                    raise FileError(f"the checkpoint {checkpoint} has no tensor {name}")
+                    hint = ". Adapters rename tensors, so add them after offload()" if hasattr(model, "peft_config") else ""
+                    raise FileError(f"the checkpoint {checkpoint} has no tensor {name}{hint}")
                 value = tensor if entry or not tensor.is_meta else _compute(model, path, name, saved)
                 found[key] = Slots(name, value, entry.source_for(name, tensor) if entry else None)
             found[key].places.append((module, attribute))

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -40,6 +41,18 @@ def rename(model: Any, entries: dict[str, Entry]) -> dict[str, Entry]:
         if source in renamed:
             renamed.setdefault(target, renamed[source])
     return renamed
+
+
+def generation_config(model: Any, folder: Path) -> Any:
+    """Returns the folder's settings for `generate`, or None if it has none or the model was given its own."""
+    file = folder / "generation_config.json"
+    if not is_transformer(model) or not model.can_generate() or not file.is_file():
+        return None
+    kind = type(model.generation_config)
+    try:
+        return kind.from_pretrained(folder) if model.generation_config == kind.from_model_config(model.config) else None
+    except (OSError, ValueError) as error:
+        raise FileError(f"{file} cannot be read: {error}") from error
 
 
 def _join(name: str, operations: list[Any], lists: list[list[Entry]]) -> Entry:
