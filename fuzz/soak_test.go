@@ -21,6 +21,12 @@ type counted struct {
 	objects, bytes atomic.Int64
 	budget         int64
 	overBudget     atomic.Bool
+	builds         atomic.Int64
+}
+
+func (d *counted) Build(s device.Source) (device.Program, error) {
+	d.builds.Add(1)
+	return d.Device.Build(s)
 }
 
 func (d *counted) Alloc(a device.Allocation) (device.Mem, error) {
@@ -120,12 +126,21 @@ func TestSoak(t *testing.T) {
 	c := newCrowd(t, config{tier: tier{t.TempDir(), budget, true}}, devs, buffers, size)
 	var base uint64
 	var baseResident int
+	built := map[device.Device]bool{}
 	start, reported := time.Now(), time.Time{}
 	for round := 1; !t.Failed() && (round <= atLeast || time.Since(start) < *soak); round++ {
 		c.run(*seed<<24|uint64(round), goroutines, steps)
 		heap := liveHeap()
 		if round <= warmUp {
 			base, baseResident = max(base, heap), resident()
+		}
+		// PoCL's compiler keeps over 100 MB, and the kernel that moves rows is built in whichever round first needs it.
+		for _, dev := range devs {
+			if n := dev.(*counted).builds.Load(); n > 1 {
+				t.Errorf("round %d: %d builds on one device", round, n)
+			} else if n == 1 && !built[dev] {
+				built[dev], baseResident = true, resident()
+			}
 		}
 		if heap > base+heapSlack || objects() > objectLimit {
 			t.Errorf("round %d: the heap went from %d to %d B; %d driver objects of at most %d", round, base, heap, objects(), objectLimit)
