@@ -94,6 +94,7 @@ def test_a_write_that_raises_loses_its_rows(tracker):
 
 
 def test_ctrl_c_ends_a_wait(tracker):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     device, buffer = tracker.attach("sim"), tracker.allocate(8, "f4")
     with device.acquire(buffer.write()), pytest.raises(KeyboardInterrupt):
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
