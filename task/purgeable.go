@@ -71,5 +71,17 @@ func (n *node) unmarkLocked(readsOnly bool) {
 	}
 }
 
+// unmarkBackLocked ends the retaining by n, whose kernel has succeeded, and by the tasks before it. They
+// have all run, but another queue may not have landed them, and a Last would then write back for them.
+func (n *node) unmarkBackLocked(walk uint64) {
+	n.visit = walk
+	n.unmarkLocked(true)
+	for _, p := range n.follows {
+		if p != nil && p.visit != walk && (p.phase != landed || !p.has(lastArg)) { // such a one has done this itself
+			p.unmarkBackLocked(walk)
+		}
+	}
+}
+
 // owner returns the buffer of op, which is no private one.
 func (op *operand) owner() *engine.Buffer { return engine.Access(*op.access()).Buffer() }

@@ -152,7 +152,8 @@ func (f *flight) landSlowly() {
 	f.endLeases()
 	if n.has(lastArg) && f.results == nil {
 		rt.mu.Lock()
-		n.unmarkLocked(true)
+		rt.walks++
+		n.unmarkBackLocked(rt.walks)
 		rt.mu.Unlock()
 		// The flight keeps its place in the window for briefWait, so that the next task can use the
 		// room that n frees. After that, a user's lease must hold up no launch.

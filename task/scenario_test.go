@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/residency/residency/device"
+	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
 	"github.com/residency/residency/tracker"
@@ -30,6 +31,14 @@ func TestScenarios(t *testing.T) {
 			t.Run(name, func(t *testing.T) { scenario(newWorld(t, devices, task.Config{Policy: task.RoundRobin()})) })
 		}
 	})
+}
+
+// Which queue lands its tasks first is up to the scheduler, so one run seldom shows this.
+func TestALastWritesNothingBackForEarlierReaders(t *testing.T) {
+	for range 50 {
+		devices := []device.Device{sim.New(sim.Config{}), sim.New(sim.Config{})}
+		fft(newWorld(t, devices, task.Config{Policy: task.RoundRobin()}))
+	}
 }
 
 func nullTasks(w *world) {
