@@ -2,7 +2,6 @@ package growth
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"github.com/residency/residency/device"
@@ -141,16 +140,22 @@ func acquiresBehindTasks(timeOut bool) func(*world, int) int {
 		for range n {
 			ctx, cancel := context.WithCancel(w.ctx)
 			defer cancel()
+			waits := make(chan struct{})
+			noticed := func() { close(waits) }
+			if timeOut {
+				noticed = cancel
+			}
 			waiters.Go(func() {
-				leases, err := rt.Acquire(impatient{ctx, timeOut, cancel}, gpu, buf.Read(0, 256))
+				leases, err := rt.Acquire(watched{ctx, sync.OnceFunc(noticed)}, gpu, buf.Read(0, 256))
 				if leases.Release(); !timeOut {
 					w.check(err)
 				}
 			})
 			if timeOut {
 				waiters.Wait()
+			} else {
+				<-waits // or the cost would depend on how many come too late to wait
 			}
-			runtime.Gosched()
 		}
 		close(gate)
 		waiters.Wait()
@@ -158,16 +163,13 @@ func acquiresBehindTasks(timeOut bool) func(*world, int) int {
 	}
 }
 
-// An impatient context may end as soon as a call waits for it.
-type impatient struct {
+// A watched context tells when a call waits for it.
+type watched struct {
 	context.Context
-	ends   bool
-	cancel func()
+	noticed func()
 }
 
-func (c impatient) Done() <-chan struct{} {
-	if c.ends {
-		c.cancel()
-	}
+func (c watched) Done() <-chan struct{} {
+	c.noticed()
 	return c.Context.Done()
 }
