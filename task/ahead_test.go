@@ -357,8 +357,10 @@ func TestAnUrgentReductionPassesOrdinaryOnesUnderAHostBudget(t *testing.T) {
 }
 
 func TestAnUrgentTaskThatHasEndedSlowsNoLaterOnes(t *testing.T) {
-	var took [2]time.Duration
-	for priority := range took {
+	// With or without priorities, the order of goroutines costs one kernel in one run of 200. So each is the middle of three.
+	var took [2][]time.Duration
+	for run := range 6 {
+		priority := run % 2
 		machine{slowness: oneDevice, link: linkFor(mib, 10*ms)}.run(t, func(w *world) {
 			x, layers := w.blocks(1, 4)[0], w.blocks(40, mib)
 			for i, b := range layers {
@@ -368,14 +370,16 @@ func TestAnUrgentTaskThatHasEndedSlowsNoLaterOnes(t *testing.T) {
 				}
 			}
 			w.wait()
-			took[priority] = w.timed(func() {
+			took[priority] = append(took[priority], w.timed(func() {
 				for _, b := range layers {
 					w.submit(lasting("a", 5*ms, update(x), read(b)))
 				}
-			})
+			}))
 		})
 	}
-	atMost(t, "time against no priorities", took[1], took[0], 1.01)
+	slices.Sort(took[0])
+	slices.Sort(took[1])
+	atMost(t, "time against no priorities", took[1][1], took[0][1], 1.01)
 }
 
 // The Fill leaves the graph as its follower decides it, and another runtime may then reuse its node.
