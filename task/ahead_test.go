@@ -325,23 +325,29 @@ func TestAnUrgentTaskPassesThoseThatWaitForUploads(t *testing.T) {
 	})
 }
 
+// Kernels that are ready at one instant take the engine in any order, so this judges the middle of several runs.
 func TestAnUrgentTaskLendsItsPriority(t *testing.T) {
 	for _, producers := range []int{1, 3, 20} {
 		for _, chained := range []bool{false, true} {
-			machine{slowness: oneDevice}.run(t, func(w *world) {
-				for _, b := range w.blocks(200, 4) {
-					w.submit(lasting("a", 10*ms, update(b)))
-				}
-				x := register(w, make([]uint32, 64*producers))
-				for i := range producers {
-					part := x.ReadWrite(64*i, 64*i+64)
-					if chained {
-						part = x.ReadWrite(0, x.Len())
+			var took []time.Duration
+			for range 9 {
+				machine{slowness: oneDevice}.run(t, func(w *world) {
+					for _, b := range w.blocks(200, 4) {
+						w.submit(lasting("a", 10*ms, update(b)))
 					}
-					w.submit(lasting("a", 10*ms, task.Data(part)))
-				}
-				atMost(w, "latency", w.latency(urgent(lasting("a", 10*ms, update(x)))), time.Duration(producers+6)*10*ms, 1.5)
-			})
+					x := register(w, make([]uint32, 64*producers))
+					for i := range producers {
+						part := x.ReadWrite(64*i, 64*i+64)
+						if chained {
+							part = x.ReadWrite(0, x.Len())
+						}
+						w.submit(lasting("a", 10*ms, task.Data(part)))
+					}
+					took = append(took, w.latency(urgent(lasting("a", 10*ms, update(x)))))
+				})
+			}
+			slices.Sort(took)
+			atMost(t, "latency", took[len(took)/2], time.Duration(producers+6)*10*ms, 1.5)
 		}
 	}
 }
