@@ -77,7 +77,7 @@ func (n *node) unmarkBackLocked(walk uint64) {
 	n.visit = walk
 	n.unmarkLocked(true)
 	for _, p := range n.follows {
-		if p != nil && p.visit != walk && (p.phase != landed || !p.has(lastArg)) { // such a one has done this itself
+		if p != nil && p.visit != walk && (p.phase != landed || !p.has(lastArg)) { // a landed Last has made this walk already
 			p.unmarkBackLocked(walk)
 		}
 	}

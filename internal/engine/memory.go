@@ -23,7 +23,7 @@ type Memory struct {
 
 	promises atomic.Int32 // promises and late prefetches under way
 	staging  atomic.Int64 // of the host's budget: a device's staging, or on the host all of theirs
-	released sync.Once    // teardowns that overlap each come to release
+	released sync.Once    // a Detach and a Close can overlap, and only one may close the link
 }
 
 // serials makes the serial of a memory unique in the process, so that an access can name one in a few bits.

@@ -77,18 +77,24 @@ func fullRoom(t *testing.T, replicas []fake) *Room {
 	t.Helper()
 	r := newRoom(t, len(replicas))
 	for i := range replicas {
-		f, d := &replicas[i], demandOf(1)
-		f.name, f.account, d.Block.Owner = 'a'+rune(i), r.Ledger.Of(""), f
-		d.Then = func(b alloc.Block) error {
-			f.is.Block = b
-			r.Add(f, b)
-			return nil
-		}
-		if c, err := r.Reserve(t.Context(), d); c != nil || err != nil {
-			t.Fatal(c, err)
-		}
+		replicas[i].name = 'a' + rune(i)
+		replicas[i].addTo(t, r, demandOf(1))
 	}
 	return r
+}
+
+// addTo gives f the block that d asks for, which has to be free.
+func (f *fake) addTo(t *testing.T, r *Room, d *Demand) {
+	t.Helper()
+	f.account, d.Block.Owner = r.Ledger.Of(""), f
+	d.Then = func(b alloc.Block) error {
+		f.is.Block = b
+		r.Add(f, b)
+		return nil
+	}
+	if c, err := r.Reserve(t.Context(), d); c != nil || err != nil {
+		t.Fatal(c, err)
+	}
 }
 
 func TestRuleForVictims(t *testing.T) {
@@ -199,16 +205,9 @@ func TestChangeBehindASearchMakesNoShortageFinal(t *testing.T) {
 	for name, change := range changes {
 		r := newRoom(t, 4)
 		r.Pool, _ = alloc.New(sim.New(sim.Config{}), alloc.Config{Budget: 4 * blockSize})
-		f, d := &fake{account: r.Ledger.Of("")}, demandOf(1)
-		d.Block.Owner, d.Block.Headroom = f, blockSize
-		d.Then = func(b alloc.Block) error {
-			f.is.Block = b
-			r.Add(f, b)
-			return nil
-		}
-		if c, err := r.Reserve(t.Context(), d); c != nil || err != nil {
-			t.Fatal(c, err)
-		}
+		f, d := new(fake), demandOf(1)
+		d.Block.Headroom = blockSize
+		f.addTo(t, r, d)
 		change(r, f)
 		if c, err := r.Reserve(t.Context(), &Demand{For: ForBudget, Demand: alloc.Demand{Limit: blockSize / 2}}); c == nil || len(c.Victims) != 1 {
 			t.Errorf("%s: got %v and %#v, though evicting it makes the room", name, c, err)
