@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 import residency
 from residency.torch import _store, offload
@@ -33,6 +34,10 @@ def train(model):
         (lambda m: m.half(), "converting"),
         (lambda m: m[0].weight.data_ptr(), "address"),
         (lambda m: torch.from_dlpack(m[0].weight.data), "address"),
+        (lambda m: torch.empty(0).set_(m[0].weight.untyped_storage()), "its storage"),
+        (lambda m: m[0].weight.storage(), "its storage"),
+        (lambda m: setattr(torch.ones(64, 64), "data", m[0].weight.data), "another tensor's data"),
+        (torch.inference_mode(lambda m: setattr(torch.ones(64, 64), "data", m[0].weight)), "another tensor's data"),
         (lambda m: m.share_memory(), "sharing"),
         (copy.deepcopy, "copying"),
         (lambda m: pickle.dumps(m[0].weight), "pickling"),
@@ -44,6 +49,19 @@ def test_misuse_of_a_weight(model, misuse, text):
         with pytest.raises(residency.UnsupportedError, match=rf"0\.weight is offloaded.*{text}"):
             misuse(model)
         assert torch.equal(model(X), want)
+
+
+def test_code_that_takes_the_address_by_itself_gets_none(model):
+    with offload(model, "sim", "64KiB"), pytest.raises(RuntimeError, match="data pointer"):
+        torch.utils.dlpack.to_dlpack(model[0].weight.data)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_other_tensors_can_still_have_their_data_replaced(mode):
+    with mode(), FakeTensorMode():
+        tensor = torch.ones(2)
+        tensor.data = torch.ones(3)
+        assert tensor.shape == (3,)
 
 
 def test_changing_the_state_dict_is_noticed(model):
@@ -67,6 +85,7 @@ def test_an_error_of_the_model_ends_its_step(model):
 
 
 def test_compiling_gives_the_same_bits(model):
+    model.extend([nn.Unflatten(1, (32, 2)), nn.Conv1d(32, 32, 1)])  # whose weight the compiler meets itself
     want = model(X)
     with offload(model, "sim", "64KiB"), torch.no_grad():
         compiled = torch.compile(model, backend="aot_eager")

@@ -40,6 +40,7 @@ class Weight(torch.Tensor):
         self: Weight = torch.Tensor._make_wrapper_subclass(
             cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=stored.store.device
         )
+        torch._C._set_throw_on_mutable_data_ptr(self)  # or C++ would get a null address
         self.stored, self.like = stored, like
         return self
 
@@ -78,6 +79,9 @@ class Weight(torch.Tensor):
     def data_ptr(self) -> NoReturn:
         self.refuse("taking its address, as Triton kernels and extensions do")
 
+    def untyped_storage(self) -> NoReturn:
+        self.refuse("using its storage: clone it first")
+
     def __dlpack__(self, *_: Any, **__: Any) -> NoReturn:
         self.refuse("giving its address to another library: clone it first")
 
@@ -95,6 +99,18 @@ class Weight(torch.Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Weight({self.stored.name}, size={tuple(self.shape)}, dtype={self.dtype}, device={self.device})"
+
+
+def _can_become_data(tensor: torch.Tensor, data: torch.Tensor) -> Any:
+    """Is PyTorch's check of `tensor.data = data`. A plain tensor that took a weight's would crash at its null address."""
+    if isinstance(data, Weight) and not isinstance(tensor, Weight):
+        data.refuse("making it another tensor's data: assign the parameter itself, or a clone")
+    return aten._has_compatible_shallow_copy_type.default._op_dk(_COMPOSITE, tensor, data)
+
+
+# That check never reaches __torch_dispatch__. This key comes before all others, and plain tensors do not have it.
+_kernels = torch.library.Library("aten", "IMPL")
+_kernels.impl("_has_compatible_shallow_copy_type", _can_become_data, "PythonTLSSnapshot")
 
 
 def _view(func: Any, args: Any, kwargs: Any) -> Any:
