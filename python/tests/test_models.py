@@ -211,6 +211,16 @@ def test_only_chosen_experts_are_fetched_and_they_stay(implementation, compress)
             assert torch.equal(model(TOKENS).logits, of_prompt)
 
 
+@pytest.mark.parametrize(("share", "others_stay"), [(2.0, True), (1.9, False)])
+def test_the_weights_beside_experts_stay_if_they_leave_half_the_budget(share, others_stay):
+    model = mixtral()
+    want, others = generate(model), sum(t.nbytes for t in (*model.parameters(), *model.buffers()) if t.dim() < 3)
+    with offload(model, "sim", int(share * others)) as handle:
+        assert (handle.stats()["resident"] == others) == others_stay
+        assert torch.equal(generate(model), want)
+    assert handle.stats()["device_peak"] <= share * others
+
+
 def test_experts_that_are_modules_are_not_fetched_on_a_guess():
     shared, experts = nn.Linear(64, 64), nn.ModuleList(nn.Linear(64, 64) for _ in range(32))
     choices = random.Random(0).choices(experts, k=400)

@@ -121,14 +121,27 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
         # Buffers change, vectors are not worth a step, and cuDNN needs the addresses of a recurrent layer.
         return s.is_parameter and s.tensor.dim() > 1 and s.tensor.numel() > 0 and not isinstance(s.places[0][0], nn.RNNBase)
 
-    for frozen_only in (True, False):  # what is trained stays, if it can
+    def is_frozen(s: Slots) -> bool:
+        return not s.tensor.requires_grad
+
+    def is_stack(s: Slots) -> bool:
+        return _piece_of(s) < s.tensor.numel()
+
+    # What is trained stays if it can. So do the weights beside experts, since every token needs them, but only if that
+    # leaves half of the budget for the popular experts.
+    for rules, most in (
+        ([is_frozen, is_stack], budget // 2),
+        ([is_frozen], budget),
+        ([is_stack], budget // 2),
+        ([], budget),
+    ):
         staying: list[Slots] = []
         streamed: list[Slots] = []
         for s in slots:
-            (streamed if can_stream(s) and not (frozen_only and s.tensor.requires_grad) else staying).append(s)
+            (streamed if can_stream(s) and all(rule(s) for rule in rules) else staying).append(s)
         resident = sum(s.tensor.nbytes for s in staying)
         piece, name = max(((_piece_of(s) * s.tensor.itemsize, s.name) for s in streamed), default=(0, "no weight"))
-        if resident + piece <= budget:
+        if resident <= min(most, budget - piece):
             return staying, streamed
     raise OutOfMemoryError(f"the budget is {budget} B, but {name} needs {piece} B at once, and vectors and buffers {resident} B")
 
