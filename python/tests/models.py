@@ -16,16 +16,14 @@ def llama(dtype=torch.float32, **changes):
     return build(transformers.LlamaConfig(**SHAPE | {"intermediate_size": 128, "num_hidden_layers": 4} | changes), dtype=dtype)
 
 
-def mixtral(**options):
-    config = transformers.MixtralConfig(**SHAPE, intermediate_size=128, num_hidden_layers=2, num_local_experts=16)
-    return build(config, **options)
+def mixtral(hidden_size=64, intermediate_size=128, **options):
+    sizes = {"hidden_size": hidden_size, "intermediate_size": intermediate_size, "num_hidden_layers": 2}
+    return build(transformers.MixtralConfig(**SHAPE | sizes, num_local_experts=16), **options)
 
 
-def t5():
-    config = transformers.T5Config(
-        vocab_size=128, d_model=64, d_kv=16, d_ff=128, num_layers=2, num_heads=4, decoder_start_token_id=0
-    )
-    return build(config, transformers.AutoModelForSeq2SeqLM)
+def t5(**changes):
+    sizes = {"vocab_size": 128, "d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4}
+    return build(transformers.T5Config(**sizes | changes, decoder_start_token_id=0), transformers.AutoModelForSeq2SeqLM)
 
 
 def gpt2():
@@ -44,4 +42,5 @@ def size_of(model):
 def generate(model):
     """Returns the logits of every step."""
     options = {"max_new_tokens": 4, "do_sample": False, "output_logits": True, "return_dict_in_generate": True, "pad_token_id": 0}
-    return torch.stack(model.generate(TOKENS, attention_mask=torch.ones_like(TOKENS), **options).logits)
+    tokens = TOKENS.to(model.device)
+    return torch.stack(model.generate(tokens, attention_mask=torch.ones_like(tokens), **options).logits)
