@@ -211,6 +211,16 @@ def test_only_chosen_experts_are_fetched_and_they_stay(implementation, compress)
             assert torch.equal(model(TOKENS).logits, of_prompt)
 
 
+def test_a_choice_of_experts_fetches_for_the_modules_later_stacks_too():
+    model = mixtral()
+    experts, chosen = model.model.layers[0].mlp.experts, torch.tensor([3, 9])
+    want = experts.down_proj[chosen]
+    with offload(model, "sim", size_of(model) // 2) as handle:
+        experts.gate_up_proj[chosen]
+        assert torch.equal(torch.stack([experts.down_proj[3], experts.down_proj[9]]), want)
+    assert (handle.stats()["prefetches_used"], handle.stats()["prefetches_wasted"]) == (4, 0)
+
+
 @pytest.mark.parametrize(("share", "others_stay"), [(2.0, True), (1.9, False)])
 def test_the_weights_beside_experts_stay_if_they_leave_half_the_budget(share, others_stay):
     model = mixtral()

@@ -36,8 +36,8 @@ def _one_by_one(weight: Any, experts: list[int], operation: Callable[[int, torch
     stored: Stored = weight.stored
     store, piece, like = stored.store, stored.piece, weight.like
     first, within = divmod(like.storage_offset(), piece)
-    needs = [stored.uses((first + expert) * piece, (first + expert + 1) * piece) for expert in experts]
-    store.expect([use for need in needs for use in need])
+    needs = [stored.piece_uses(first + expert) for expert in experts]
+    store.expect([use for stack in (stored, *stored.later_stacks) for e in experts for use in stack.piece_uses(first + e)])
     if len(needs[0]) > 1:  # each has to be joined from several extents
         return [store.run([(stored, like[e : e + 1])], lambda leased, e=e: operation(e, leased[0])) for e in experts]  # type: ignore[misc]
     shape, strides = (1, *like.shape[1:]), like.stride()

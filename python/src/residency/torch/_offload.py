@@ -112,6 +112,10 @@ def _piece_of(slots: Slots) -> int:
     return tensor.stride(0) if stacked and len(tensor) > 1 and tensor[0].nbytes % _ALIGNMENT == 0 else tensor.numel()
 
 
+def _is_stack(slots: Slots) -> bool:
+    return _piece_of(slots) < slots.tensor.numel()
+
+
 def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
     """Returns the tensors that stay on the device as ordinary ones, and those that are streamed."""
     if sum(s.tensor.nbytes for s in slots) <= budget:
@@ -124,15 +128,12 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
     def is_frozen(s: Slots) -> bool:
         return not s.tensor.requires_grad
 
-    def is_stack(s: Slots) -> bool:
-        return _piece_of(s) < s.tensor.numel()
-
     # What is trained stays if it can. So do the weights beside experts, since every token needs them, but only if that
     # leaves half of the budget for the popular experts.
     for rules, most in (
-        ([is_frozen, is_stack], budget // 2),
+        ([is_frozen, _is_stack], budget // 2),
         ([is_frozen], budget),
-        ([is_stack], budget // 2),
+        ([_is_stack], budget // 2),
         ([], budget),
     ):
         staying: list[Slots] = []
@@ -148,6 +149,7 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
 
 def _describe(store: Store, streamed: list[Slots], to_file: bool) -> list[Stored]:
     weights, storages, file = [], set(), None
+    stacks: dict[tuple[nn.Module, int], list[Stored]] = {}  # by their module and their count of experts
     for slot in streamed:
         source = slot.source
         like = torch.empty_like(
@@ -163,6 +165,11 @@ def _describe(store: Store, streamed: list[Slots], to_file: bool) -> list[Stored
             storages.add(elements.untyped_storage().data_ptr())
             source = Source(like.dtype, memory=elements)
         weights.append(Stored(store, slot.name, like, source, _piece_of(slot)))
+        if _is_stack(slot):
+            earlier = stacks.setdefault((slot.places[0][0], len(like)), [])
+            for stack in earlier:
+                stack.later_stacks.append(weights[-1])
+            earlier.append(weights[-1])
     return weights
 
 

@@ -51,6 +51,7 @@ class Stored:
         self.store, self.name, self.source = store, name, source
         self.like = like  # on the meta device
         self.piece = piece  # elements that are fetched together: one expert, or all
+        self.later_stacks: list[Stored] = []  # of the same module, from which the same experts will be chosen
         self.first = 0  # the index of its first rsd_weight
         self.version = 0 if source.memory is None else source.memory._version
         self.on_host: Callable[[], torch.Tensor | None] = lambda: None  # what state_dict gave last, while that lives
@@ -81,6 +82,9 @@ class Stored:
             return [c.Use(self.first, lo * size, (hi - lo) * size)]
         each = extents[0].size
         return [c.Use(self.first + i, 0, each) for i in range(lo * size // each, hi * size // each)]
+
+    def piece_uses(self, index: int) -> list[c.Use]:
+        return self.uses(index * self.piece, (index + 1) * self.piece)
 
     def check_unchanged(self) -> None:
         if self.source.memory is not None and self.source.memory._version != self.version:
