@@ -75,8 +75,8 @@ class Bench:
 
     @functools.cached_property
     def budget(self) -> int:
-        """Is 6 GiB for the layers, and the room for what the peer keeps on the device beside them."""
-        return 6 * 2**30 // self.shrink**2 + size_of(self.dense) - size_of(self.dense.model.layers)
+        """Is what the layers get, and the room for what the peer keeps on the device beside them."""
+        return self.options.gib * 2**30 // self.shrink**2 + size_of(self.dense) - size_of(self.dense.model.layers)
 
     def peer(self, name: str) -> Any:
         return runpy.run_path(self.options.peer)[name]
@@ -204,18 +204,17 @@ class Bench:
         self.train("offloaded", self.adapt(model), handle)
 
     def experts(self) -> None:
-        sizes = {"hidden_size": 2048, "intermediate_size": 2816, "vocab_size": 8192}
-        shape = {"num_hidden_layers": 8, "num_local_experts": 16, "num_attention_heads": 8}
-        model = self.build(
-            transformers.MixtralConfig(**{name: n // self.shrink for name, n in sizes.items()}, **shape), self.device
-        )
-        self.token("resident", model, name="experts")
-        ours = twin(model, lambda t: t.cpu())
-        self.token("offloaded", ours, self.offloaded(ours, size_of(model) // 4), "experts")
-        if self.options.peer:
-            self.token("diffusers", self.peer("diffusers")(model), name="experts")
-            gain = self.times["experts, diffusers"] / self.times["experts, offloaded"]
-            print(f"experts, offloaded: {gain:.2f}x the speed of diffusers")
+        for count, chosen, width in ((16, 2, 2816), (64, 8, 1024)):
+            name = f"{chosen} of {count} experts"
+            sizes = {"hidden_size": 2048, "intermediate_size": width, "vocab_size": 8192}
+            shape = {"num_hidden_layers": 8, "num_local_experts": count, "num_experts_per_tok": chosen, "num_attention_heads": 8}
+            config = transformers.MixtralConfig(**{key: n // self.shrink for key, n in sizes.items()}, **shape)
+            model = self.build(config, self.device)
+            self.token("resident", model, name=name)
+            if self.options.peer:
+                self.token("diffusers", self.peer("diffusers")(twin(model)), name=name)
+            ours = twin(model, lambda t: t.cpu())
+            self.token("offloaded", ours, self.offloaded(ours, size_of(model) // 4), name)
 
     def arrays(self) -> None:
         """Checks DLPack, on streams that are not the device's."""
@@ -242,6 +241,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="row", help=f"any of {', '.join(ROWS)}; by default all")
     parser.add_argument("--peer", metavar="FILE")
+    parser.add_argument("--gib", type=int, default=6, help="what the dense model's layers get of the device")
     parser.add_argument("--profile", action="store_true", help="print a cProfile of one token of each offloaded model")
     parser.add_argument("--ahead", type=int, default=_store.AHEAD, help="how many weights are prefetched")
     parser.add_argument("--folder", help="where to write the checkpoint, of 13 GiB")

@@ -38,14 +38,13 @@ def _one_by_one(weight: Any, experts: list[int], operation: Callable[[int, torch
     first, within = divmod(like.storage_offset(), piece)
     needs = [stored.piece_uses(first + expert) for expert in experts]
     store.expect([use for stack in (stored, *stored.later_stacks) for e in experts for use in stack.piece_uses(first + e)])
-    if len(needs[0]) > 1:  # each has to be joined from several extents
+    if len(needs[0]) > 1 or stored.source.dtype != like.dtype:  # each has to be joined or converted
         return [store.run([(stored, like[e : e + 1])], lambda leased, e=e: operation(e, leased[0])) for e in experts]  # type: ignore[misc]
-    shape, strides = (1, *like.shape[1:]), like.stride()
+    layout = (1, *like.shape[1:]), like.stride(), within
 
     def operate(expert: int, use: c.Use) -> T:  # Store.run would take longer than a small expert's upload
         stored.check_unchanged()
-        elements = store.elements_at(use, stored.source.dtype).to(like.dtype)
-        return operation(expert, elements.as_strided(shape, strides, within))
+        return operation(expert, store.view_at(use, like.dtype, layout))
 
     steps = [(c.Use * 1)(*need) for need in needs]
     return [store.step(stored.name, uses, operate, expert, uses[0]) for expert, uses in zip(experts, steps, strict=True)]

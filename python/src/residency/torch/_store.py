@@ -22,6 +22,7 @@ from .._tracker import Memory, Tracker, _registered
 from ._source import Source
 
 T = TypeVar("T")
+Layout = tuple[Sequence[int], Sequence[int], int]  # the arguments of as_strided
 
 AHEAD = 7  # uses that are prefetched: about one layer of a transformer
 
@@ -144,8 +145,11 @@ class Store:
 
     def elements_at(self, use: c.Use, dtype: torch.dtype) -> torch.Tensor:
         """Returns a tensor over a use of the step under way."""
-        storage = torch._C._construct_storage_from_data_pointer(use.address, self.device, use.size)
-        return torch.empty(0, dtype=dtype, device=self.device).set_(storage)
+        return _elements_at(self.device, use.address, use.size, dtype)
+
+    def view_at(self, use: c.Use, dtype: torch.dtype, layout: Layout, requires_grad: bool = False) -> torch.Tensor:
+        """Returns a view of `elements_at`. Later steps may get the same object, so it must not be changed or given to users."""
+        return _view_at(self.device, use.address, use.size, dtype, layout, requires_grad)
 
     def run(self, views: Sequence[tuple[Stored, torch.Tensor]], operation: Callable[[list[torch.Tensor]], T]) -> T:
         """Gives the operation a tensor for each view of a weight. What it returns must not share their memory."""
@@ -193,6 +197,19 @@ class Store:
                 tensor = tensor.data  # whose version is zero until somebody changes it
         weight.on_host = weakref.ref(tensor)  # tied weights have to be one tensor
         return tensor
+
+
+def _elements_at(device: torch.device, address: int, size: int, dtype: torch.dtype) -> torch.Tensor:
+    storage = torch._C._construct_storage_from_data_pointer(address, device, size)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage)
+
+
+@functools.lru_cache(1 << 13)  # making one takes as long as launching a kernel; it owns no memory, and addresses recur
+def _view_at(
+    device: torch.device, address: int, size: int, dtype: torch.dtype, layout: Layout, requires_grad: bool
+) -> torch.Tensor:
+    with torch.inference_mode(False):
+        return _elements_at(device, address, size, dtype).requires_grad_(requires_grad).as_strided(*layout)
 
 
 def _close(tracker: Tracker, cleanup: contextlib.ExitStack) -> None:

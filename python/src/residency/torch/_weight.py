@@ -179,21 +179,15 @@ def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Te
         return None
     stored, like, store = weight.stored, weight.like, weight.stored.store
     uses = (c.Use * 1)(*stored.uses(0, like.numel()))
-    use, address, leased = uses[0], 0, like
+    use, layout = uses[0], (like.shape, like.stride(), 0)
     parameters: dict[str, Any] = module._parameters
     is_grad_enabled, function_modes = torch.is_grad_enabled, torch._C._is_torch_function_mode_enabled
     is_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
     def operate(input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-        nonlocal address, leased
-        if use.address != address or leased.requires_grad != weight.requires_grad:
-            with torch.inference_mode(False):
-                # See _as_parameter. It has to be a view, or autocast would keep a copy for every lease.
-                elements = store.elements_at(use, like.dtype).requires_grad_(weight.requires_grad)
-                leased = elements.as_strided(like.shape, like.stride())
-            address = use.address
         stored.check_unchanged()
-        return functional.linear(input, leased, bias)
+        # See _as_parameter for requires_grad. It has to be a view, or autocast would keep a copy for every lease.
+        return functional.linear(input, store.view_at(use, like.dtype, layout, weight.requires_grad), bias)
 
     @_uncompiled
     def forward(input: torch.Tensor) -> torch.Tensor:
