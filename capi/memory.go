@@ -64,7 +64,7 @@ func goHost(t C.rsd_tracker, out *C.rsd_memory) C.int {
 
 //export goAttachSim
 func goAttachSim(t C.rsd_tracker, budget C.int64_t, out *C.rsd_memory) C.int {
-	return createMemory(t, out, func(t *tracker.Tracker) (*place.Place, error) { return place.Sim(t, int64(budget)) })
+	return createMemory(t, out, func(t *tracker.Tracker) (*place.Place, error) { return place.Sim(t, int64(budget), nil) })
 }
 
 //export goAttachCUDA

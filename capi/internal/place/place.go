@@ -56,9 +56,9 @@ func (p *Place) Close() error {
 	return p.backend.Close()
 }
 
-// Sim attaches a simulated device. It has no streams, so the caller waits for its events.
-func Sim(t *tracker.Tracker, budget int64) (*Place, error) {
-	dev := sim.New(sim.Config{Capacity: 1 << 40, Align: 256}) // any budget fits, and leases are aligned as on CUDA
+// Sim attaches a simulated device. It has no streams, so the caller waits for its events. timing may be nil.
+func Sim(t *tracker.Tracker, budget int64, timing *sim.Timing) (*Place, error) {
+	dev := sim.New(sim.Config{Capacity: 1 << 40, Align: 256, Timing: timing}) // any budget fits, and leases are aligned as on CUDA
 	return attach(t, dev, simulated{dev}, cmp.Or(budget, 1<<30))
 }
 
