@@ -21,6 +21,12 @@ def mixtral(hidden_size=64, intermediate_size=128, **options):
     return build(transformers.MixtralConfig(**SHAPE | sizes, num_local_experts=16), **options)
 
 
+def llama4():
+    """Multiplies by all of its experts at once."""
+    sizes = {"head_dim": 16, "intermediate_size": 64, "intermediate_size_mlp": 64, "num_hidden_layers": 2}
+    return build(transformers.Llama4TextConfig(**SHAPE | sizes, num_local_experts=16))
+
+
 def t5(**changes):
     sizes = {"vocab_size": 128, "d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4}
     return build(transformers.T5Config(**sizes | changes, decoder_start_token_id=0), transformers.AutoModelForSeq2SeqLM)

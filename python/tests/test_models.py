@@ -12,12 +12,12 @@ import diffusers
 import peft
 import pytest
 import torch
-from models import TOKENS, generate, gpt2, llama, mixtral, size_of, t5
+from models import TOKENS, generate, gpt2, llama, llama4, mixtral, size_of, t5
 from torch import nn
 from torch.autograd import forward_ad
 
 import residency
-from residency.torch import offload
+from residency.torch import _store, offload
 
 
 def quarter(model, **options):
@@ -231,6 +231,27 @@ def test_the_weights_beside_experts_stay_if_they_leave_half_the_budget(share, ot
     assert handle.stats()["device_peak"] <= share * others
 
 
+def test_the_weights_beside_experts_leave_room_for_a_stack_that_is_used_whole():
+    model = llama4()
+    want, stack = generate(model), max(p.nbytes for p in model.parameters())
+    for tenths in range(11, 20):
+        with offload(model, "sim", stack * tenths // 10):
+            assert torch.equal(generate(model), want)
+
+
+def test_adapters_on_stacked_experts():
+    config = peft.LoraConfig(r=2, target_modules=[], target_parameters=["experts.down_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(mixtral(), config)
+
+    def gradients():
+        return torch.autograd.grad(model(TOKENS, labels=TOKENS).loss, [p for p in model.parameters() if p.requires_grad])
+
+    want = gradients()
+    with quarter(model):
+        assert all(map(torch.equal, gradients(), want))
+    assert all(map(torch.equal, gradients(), want))
+
+
 def test_experts_that_are_modules_are_not_fetched_on_a_guess():
     shared, experts = nn.Linear(64, 64), nn.ModuleList(nn.Linear(64, 64) for _ in range(32))
     choices = random.Random(0).choices(experts, k=400)
@@ -292,6 +313,18 @@ def test_gradients_of_an_input_that_hides_its_need_for_them(transform):
     (want,) = torch.autograd.grad(transform(model, x).sum(), x)
     with quarter(model):
         assert torch.equal(torch.autograd.grad(transform(model, x).sum(), x)[0], want)
+
+
+@pytest.mark.parametrize(
+    "transform", [torch.vmap, torch.func.jacfwd, torch.func.functionalize], ids=lambda transform: transform.__name__
+)
+def test_transforms_with_no_gradients(transform):
+    model, x = linears(), torch.randn(2, 64)
+    _store._view_at.cache_clear()  # or the addresses of an earlier test may hide a fault
+    with torch.no_grad():
+        want = transform(model)(x)
+        with quarter(model):
+            assert torch.equal(transform(model)(x), want)
 
 
 def test_a_function_mode_that_keeps_arguments():

@@ -38,6 +38,10 @@ def train(model):
         (lambda m: m[0].weight.storage(), "its storage"),
         (lambda m: setattr(torch.ones(64, 64), "data", m[0].weight.data), "another tensor's data"),
         (torch.inference_mode(lambda m: setattr(torch.ones(64, 64), "data", m[0].weight)), "another tensor's data"),
+        (lambda m: torch.empty(0).set_(m[0].weight.data), "another tensor's data"),
+        (lambda m: torch.empty(0).set_(m[0].weight.data, 0, (4,), (1,)), "another tensor's data"),
+        (torch.inference_mode(lambda m: torch.empty(0).set_(m[0].weight, 0, (4,), (1,))), "another tensor's data"),
+        (lambda m: m[0].weight.data.set_(m[1].weight.data), "changing it"),
         (lambda m: m.share_memory(), "sharing"),
         (copy.deepcopy, "copying"),
         (lambda m: pickle.dumps(m[0].weight), "pickling"),
@@ -62,6 +66,18 @@ def test_other_tensors_can_still_have_their_data_replaced(mode):
         tensor = torch.ones(2)
         tensor.data = torch.ones(3)
         assert tensor.shape == (3,)
+        assert tensor.set_(torch.ones(8), 0, (4,), (1,)).shape == (4,)
+
+
+def test_other_subclasses_still_judge_what_can_be_their_data():
+    class Unique(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            assert func is torch.ops.aten._has_compatible_shallow_copy_type.default
+            return False
+
+    with torch.inference_mode(), pytest.raises(RuntimeError, match="incompatible"):
+        torch.Tensor._make_wrapper_subclass(Unique, (2,)).data = torch.Tensor._make_wrapper_subclass(Unique, (2,))
 
 
 def test_changing_the_state_dict_is_noticed(model):

@@ -15,6 +15,8 @@ from ._store import Stored
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _VIEWS = torch._C.DispatchKey.ADInplaceOrView
+_CAN_BECOME_DATA = aten._has_compatible_shallow_copy_type.default  # PyTorch's check of `tensor.data = data`
+_SHARING = "making it another tensor's data: assign the parameter itself, or a clone"
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -53,6 +55,8 @@ class Weight(torch.Tensor):
         if func.is_view:
             return _view(func, args, kwargs)
         if func._schema.is_mutable:
+            if func is aten.set_.source_Tensor and args[0] is args[1]:  # register_parametrization does this
+                return args[0]
             _refuse_writes(func, args, kwargs)
         if (result := _experts.split(func, args, kwargs)) is not None:
             return result
@@ -101,16 +105,27 @@ class Weight(torch.Tensor):
         return f"Weight({self.stored.name}, size={tuple(self.shape)}, dtype={self.dtype}, device={self.device})"
 
 
-def _can_become_data(tensor: torch.Tensor, data: torch.Tensor) -> Any:
-    """Is PyTorch's check of `tensor.data = data`. A plain tensor that took a weight's would crash at its null address."""
-    if isinstance(data, Weight) and not isinstance(tensor, Weight):
-        data.refuse("making it another tensor's data: assign the parameter itself, or a clone")
-    return aten._has_compatible_shallow_copy_type.default._op_dk(_COMPOSITE, tensor, data)
-
-
-# That check never reaches __torch_dispatch__. This key comes before all others, and plain tensors do not have it.
+_FIRST = "PythonTLSSnapshot"  # this key comes before all others, and plain tensors do not have it
 _kernels = torch.library.Library("aten", "IMPL")
-_kernels.impl("_has_compatible_shallow_copy_type", _can_become_data, "PythonTLSSnapshot")
+
+
+def _guard_sharing(func: Any) -> None:
+    """Keeps a plain tensor from taking a weight's memory, which is null or else leased, through an operation."""
+    original = torch.library.get_kernel(func, _FIRST)
+
+    def kernel(keys: torch.DispatchKeySet, tensor: torch.Tensor, data: torch.Tensor, *rest: Any) -> Any:
+        if isinstance(data, Weight) and not isinstance(tensor, Weight):
+            data.refuse(_SHARING)
+        if isinstance(tensor, Weight) and func is _CAN_BECOME_DATA:  # Module.to asks this, and it needs no lease
+            return func._op_dk(_COMPOSITE, tensor, data)
+        return original.call_boxed(keys, tensor, data, *rest)
+
+    _kernels.impl(func, kernel, _FIRST, with_keyset=True)
+
+
+# These reach __torch_dispatch__ only in inference mode.
+_guard_sharing(_CAN_BECOME_DATA)
+_guard_sharing(aten.set_.source_Tensor_storage_offset)
 
 
 def _view(func: Any, args: Any, kwargs: Any) -> Any:
@@ -132,6 +147,8 @@ def _refuse_writes(func: Any, args: Any, kwargs: Any) -> None:
             for written in tree_flatten(args[i] if i < len(args) else kwargs.get(argument.name))[0]:
                 if isinstance(written, Weight):
                     written.refuse(f"changing it ({func}): freeze it before offload(), or close the handle first")
+    if func is aten.set_.source_Tensor:  # the target would keep the leased memory
+        args[1].refuse(_SHARING)
 
 
 def _run(func: Any, args: Any, kwargs: Any) -> Any:
@@ -183,6 +200,7 @@ def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Te
     parameters: dict[str, Any] = module._parameters
     is_grad_enabled, function_modes = torch.is_grad_enabled, torch._C._is_torch_function_mode_enabled
     is_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+    transforms = torch._C._are_functorch_transforms_active
 
     def operate(input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         stored.check_unchanged()
@@ -201,6 +219,7 @@ def linear_forward(module: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Te
             or is_tracing()
             or dispatch_modes()
             or function_modes()
+            or transforms()  # under which the leased tensor cannot be made
             or parameters.get("weight") is not weight
         ):
             return functional.linear(input, module.weight, bias)
