@@ -43,7 +43,7 @@ package task
 //	runner     one of a worker's goroutines, which takes a ready task       runner.go
 //	park       to give a task that has to wait a goroutine of its own       park.go
 //	flight     what is on a device's queue under one set of leases          launch.go, flight.go
-//	batch      several short kernels in one flight                          batch.go
+//	batch      several short kernels in one flight                          gather.go, share.go, batch.go
 //	land       to give a task back to the graph, with its result            advance.go
 //	refusal    why a task did not start on a worker, so that it moves         refusal.go
 //	release    a task that frees memory, which others may pass only so far  ahead.go, live.go
