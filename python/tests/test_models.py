@@ -343,6 +343,14 @@ def test_a_function_mode_that_keeps_arguments():
         assert all(torch.equal(a, b) for a, b in zip(kept, want, strict=True))
 
 
+def test_a_weight_that_is_parametrized_while_offloaded_comes_back():
+    model, x = linears(), torch.ones(2, 64)
+    with quarter(model):
+        nn.utils.parametrize.register_parametrization(model[0], "weight", nn.Tanh())
+        want = model(x)
+    assert torch.equal(model(x), want)
+
+
 def test_a_bias_that_is_streamed_too():
     model, x = linears(), torch.ones(2, 64)
     model[0].bias = nn.Parameter(torch.ones(1, 64))

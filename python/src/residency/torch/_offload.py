@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from .._arguments import parse_device, parse_size
 from .._errors import ClosedError, DeviceError, InvalidError, OutOfMemoryError
@@ -182,6 +183,12 @@ def _put_on_host(module: nn.Module, state: dict[str, Any], prefix: str, _metadat
             state[prefix + name] = weight.stored.store.to_host(weight.stored)
 
 
+def _follow(place: tuple[nn.Module, str]) -> tuple[nn.Module, str]:
+    """Returns where a parameter is now. A parametrization moves it."""
+    module, name = place
+    return (module.get_submodule(f"parametrizations.{name}"), "original") if is_parametrized(module, name) else place
+
+
 class _RefuseMeta:
     """Keeps a model from running until it has weights again. Given some on meta, `linear` returns uninitialised memory."""
 
@@ -254,7 +261,7 @@ class Offload:
             values = [self._restore(slot.tensor, home) for slot, home, _ in self._streamed]
             store.close()
             for (slot, home, reference), value in zip(self._streamed, values, strict=True):
-                slot.places = [place for place in slot.places if getattr(*place, None) is slot.tensor]
+                slot.places = [place for place in map(_follow, slot.places) if getattr(*place, None) is slot.tensor]
                 if slot.places and (original := reference()) is not None and not original.is_inference():
                     original.data = value.to(home)  # an optimizer may still have this object
                     slot.put(original.requires_grad_(slot.tensor.requires_grad))
