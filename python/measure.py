@@ -121,7 +121,7 @@ class Bench:
 
     def token(self, way: str, model: Any, handle: Offload | None = None, name: str = "token") -> None:
         decode = self.decoder(model)
-        self.measure(name, way, decode, 4, 5, handle)
+        self.measure(name, way, decode, 4, 9, handle)
         if handle and self.options.profile:
             with cProfile.Profile() as profile:
                 decode()
@@ -130,7 +130,7 @@ class Bench:
 
     def prompt(self, way: str, model: Any, handle: Offload | None = None) -> None:
         step = torch.no_grad()(lambda: model(self.batch, use_cache=False, logits_to_keep=1).logits)
-        self.measure("prompt", way, step, 1, 3, handle)
+        self.measure("prompt", way, step, 1, 9, handle)
 
     def adapt(self, model: Any) -> Any:
         torch.manual_seed(1)
@@ -147,7 +147,7 @@ class Bench:
             optimizer.step()
             return loss.detach()
 
-        self.measure("LoRA step", way, step, 2, 2, handle)
+        self.measure("LoRA step", way, step, 2, 5, handle)
 
     def offloaded(self, model: Any, budget: int | None, **options: Any) -> Offload:
         start = time.perf_counter()

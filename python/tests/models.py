@@ -21,10 +21,10 @@ def mixtral(hidden_size=64, intermediate_size=128, **options):
     return build(transformers.MixtralConfig(**SHAPE | sizes, num_local_experts=16), **options)
 
 
-def llama4():
+def llama4(**options):
     """Multiplies by all of its experts at once."""
     sizes = {"head_dim": 16, "intermediate_size": 64, "intermediate_size_mlp": 64, "num_hidden_layers": 2}
-    return build(transformers.Llama4TextConfig(**SHAPE | sizes, num_local_experts=16))
+    return build(transformers.Llama4TextConfig(**SHAPE | sizes, num_local_experts=16), **options)
 
 
 def t5(**changes):

@@ -231,11 +231,12 @@ def test_the_weights_beside_experts_stay_if_they_leave_half_the_budget(share, ot
     assert handle.stats()["device_peak"] <= share * others
 
 
-def test_the_weights_beside_experts_leave_room_for_a_stack_that_is_used_whole():
-    model = llama4()
+@pytest.mark.parametrize(("compress", "least"), [(False, 11), (True, 20)])
+def test_the_weights_beside_experts_leave_room_for_a_stack_that_is_used_whole(compress, least):
+    model = llama4(dtype=torch.bfloat16)
     want, stack = generate(model), max(p.nbytes for p in model.parameters())
-    for tenths in range(11, 20):
-        with offload(model, "sim", stack * tenths // 10):
+    for tenths in range(least, 30):
+        with offload(model, "sim", stack * tenths // 10, compress=compress):
             assert torch.equal(generate(model), want)
 
 

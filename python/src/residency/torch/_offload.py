@@ -130,9 +130,10 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
         return not s.tensor.requires_grad
 
     # What is trained stays if it can. So do the weights beside experts, since every token needs them, but only if that
-    # leaves half of the budget for the popular experts. Some models use a stack whole, so they never take the room for that.
+    # leaves half of the budget for the popular experts. Some models use a stack whole, and if one fits the budget, it
+    # keeps its room twice over: it may be there both coded and decoded.
     stack = max((s.tensor.nbytes for s in slots if can_stream(s) and _is_stack(s)), default=0)
-    beside = min(budget // 2, budget - stack) if stack <= budget else budget // 2
+    beside = min(budget // 2, budget - 2 * stack) if stack <= budget else budget // 2
     for rules, most in (
         ([is_frozen, _is_stack], beside),
         ([is_frozen], budget),
