@@ -35,11 +35,13 @@ func TestLoopOfTasksReadsLittleFromDisk(t *testing.T) {
 					buf := testdev.Must(tracker.RegisterFile[byte](tr, f, 0, c.chunks*chunk, tracker.ReadOnly()))(t)
 					rt := testdev.Must(task.New(tr, task.Config{}))(t)
 					k := task.NewProgram(device.Source{Go: map[string]device.Func{"use": func(*device.Call) error { return nil }}}).Kernel("use")
+					var after []*task.Handle // independent tasks may pass each other, and then read less than a loop can, or a third more
 					eightPasses := func() int64 {
 						before := tr.Disk().Stats().Downloaded
 						for i := range 8 * c.chunks {
 							lo := i % c.chunks * chunk
-							testdev.Must(rt.Submit(ctx, task.Task{Kernel: k, Global: [3]int{1}, Args: []task.Arg{task.Data(buf.Read(lo, lo+chunk))}}))(t)
+							args := []task.Arg{task.Data(buf.Read(lo, lo+chunk))}
+							after = []*task.Handle{testdev.Must(rt.Submit(ctx, task.Task{Kernel: k, Global: [3]int{1}, Args: args, After: after}))(t)}
 							if (i+1)%(queued*c.chunks) == 0 {
 								testdev.OK(t, rt.Wait(ctx))
 							}
