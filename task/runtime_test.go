@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/residency/residency/device"
@@ -132,7 +133,10 @@ func TestPolicies(t *testing.T) {
 	}
 }
 
-func TestPlacementFollowsData(t *testing.T) {
+// On a real clock, a pause of the machine would pass for a slow device, and be a reason to leave it.
+func TestPlacementFollowsData(t *testing.T) { synctest.Test(t, testPlacementFollowsData) }
+
+func testPlacementFollowsData(t *testing.T) {
 	w := simWorld(t, 3, task.Config{})
 	x, y := register(w, make([]uint32, 32)), register(w, make([]uint32, 32))
 	gate := w.stall(2, sim.Launch)
