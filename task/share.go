@@ -36,7 +36,6 @@ type part struct {
 const (
 	fewShares = 16   // the latest ones, which are all that an operand is compared with
 	maxShares = 4096 // or an index would not fit a part
-
 )
 
 // add appends n and its shares, unless those could be too many. Ranges that touch share a lease if

@@ -24,7 +24,7 @@ def test_a_model_on_meta_runs_from_its_shards(make, device, tmp_path):
         torch.testing.assert_close(model.state_dict(), original.state_dict(), rtol=0, atol=0)
     assert max(handle.stats()["device_peak"], handle.stats()["host_peak"]) <= budget
     assert handle.stats()["evictions"] > 0
-    assert max(model.parameters(), key=torch.numel).is_meta
+    assert model.lm_head.weight.is_meta
 
 
 @pytest.mark.parametrize("budget", ["1GiB", "1MiB"])

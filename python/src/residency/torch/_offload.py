@@ -114,6 +114,7 @@ def _piece_of(slots: Slots) -> int:
 
 
 def _is_stack(slots: Slots) -> bool:
+    """Reports whether the tensor is a stack: the experts of a layer, one for each index of its first dimension."""
     return _piece_of(slots) < slots.tensor.numel()
 
 
@@ -131,7 +132,7 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
 
     # What is trained stays if it can. So do the weights beside experts, since every token needs them, but only if that
     # leaves half of the budget for the popular experts. Some models use a stack whole, and if one fits the budget, it
-    # keeps its room twice over: it may be there both coded and decoded.
+    # keeps its room twice over: with `compress` it is there both compressed and plain.
     stack = max((s.tensor.nbytes for s in slots if can_stream(s) and _is_stack(s)), default=0)
     beside = min(budget // 2, budget - 2 * stack) if stack <= budget else budget // 2
     for rules, most in (

@@ -105,7 +105,7 @@ class Weight(torch.Tensor):
         return f"Weight({self.stored.name}, size={tuple(self.shape)}, dtype={self.dtype}, device={self.device})"
 
 
-_FIRST = "PythonTLSSnapshot"  # this key comes before all others, and plain tensors do not have it
+_FIRST = "PythonTLSSnapshot"  # PyTorch dispatches on this key before all others, and plain tensors do not have it
 _kernels = torch.library.Library("aten", "IMPL")
 
 
@@ -123,7 +123,7 @@ def _guard_sharing(func: Any) -> None:
     _kernels.impl(func, kernel, _FIRST, with_keyset=True)
 
 
-# These reach __torch_dispatch__ only in inference mode.
+# Weight.__torch_dispatch__ cannot refuse these, since it sees them only in inference mode.
 _guard_sharing(_CAN_BECOME_DATA)
 _guard_sharing(aten.set_.source_Tensor_storage_offset)
 
