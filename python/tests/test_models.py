@@ -211,13 +211,23 @@ def test_only_chosen_experts_are_fetched_and_they_stay(implementation, compress)
             assert torch.equal(model(TOKENS).logits, of_prompt)
 
 
-def test_a_choice_of_experts_fetches_for_the_modules_later_stacks_too():
+def test_a_choice_of_experts_fetches_for_the_modules_next_stack_too():
     model = mixtral()
     experts, chosen = model.model.layers[0].mlp.experts, torch.tensor([3, 9])
     want = experts.down_proj[chosen]
     with offload(model, "sim", size_of(model) // 2) as handle:
         experts.gate_up_proj[chosen]
         assert torch.equal(torch.stack([experts.down_proj[3], experts.down_proj[9]]), want)
+    assert (handle.stats()["prefetches_used"], handle.stats()["prefetches_wasted"]) == (4, 0)
+
+
+@pytest.mark.parametrize("layers", [16, 160])
+def test_a_choice_fetches_no_further_ahead_if_one_module_has_every_layers_stack(layers):
+    stacks, chosen = nn.ParameterList(torch.randn(16, 32, 32) for _ in range(layers)), torch.tensor([3, 9])
+    want = [stack[expert].clone() for stack in stacks[:4] for expert in chosen.tolist()]
+    with offload(stacks, "sim", size_of(stacks) // 2) as handle:
+        got = [*stacks[0][chosen], *(stacks[layer][expert].clone() for layer in (1, 2, 3) for expert in chosen.tolist())]
+    assert all(map(torch.equal, got, want))
     assert (handle.stats()["prefetches_used"], handle.stats()["prefetches_wasted"]) == (4, 0)
 
 

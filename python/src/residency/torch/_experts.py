@@ -37,7 +37,7 @@ def _one_by_one(weight: Any, experts: list[int], operation: Callable[[int, torch
     store, piece, like = stored.store, stored.piece, weight.like
     first, within = divmod(like.storage_offset(), piece)
     needs = [stored.piece_uses(first + expert) for expert in experts]
-    later = [stack.piece_uses(first + expert) for stack in stored.later_stacks for expert in experts]
+    later = [stored.next_stack.piece_uses(first + expert) for expert in experts] if stored.next_stack else []
     store.expect([use for need in needs + later for use in need])
     if len(needs[0]) > 1 or stored.source.dtype != like.dtype:  # each has to be joined or converted
         return [store.run([(stored, like[e : e + 1])], lambda leased, e=e: operation(e, leased[0])) for e in experts]  # type: ignore[misc]

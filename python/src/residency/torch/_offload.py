@@ -154,7 +154,7 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
 
 def _describe(store: Store, streamed: list[Slots], to_file: bool) -> list[Stored]:
     weights, storages, file = [], set(), None
-    stacks: dict[tuple[nn.Module, int], list[Stored]] = {}  # by their module and their count of experts
+    last_stack: dict[tuple[nn.Module, int], Stored] = {}  # by module and count of experts
     for slot in streamed:
         source = slot.source
         like = torch.empty_like(
@@ -171,10 +171,10 @@ def _describe(store: Store, streamed: list[Slots], to_file: bool) -> list[Stored
             source = Source(like.dtype, memory=elements)
         weights.append(Stored(store, slot.name, like, source, _piece_of(slot)))
         if _is_stack(slot):
-            earlier = stacks.setdefault((slot.places[0][0], len(like)), [])
-            for stack in earlier:
-                stack.later_stacks.append(weights[-1])
-            earlier.append(weights[-1])
+            key = slot.places[0][0], len(like)
+            if key in last_stack:
+                last_stack[key].next_stack = weights[-1]
+            last_stack[key] = weights[-1]
     return weights
 
 
