@@ -231,6 +231,14 @@ def test_a_choice_fetches_no_further_ahead_if_one_module_has_every_layers_stack(
     assert (handle.stats()["prefetches_used"], handle.stats()["prefetches_wasted"]) == (4, 0)
 
 
+def test_stacks_of_one_module_that_choose_differently_are_guessed_at_only_once():
+    stacks = nn.ParameterList(torch.randn(16, 32, 32) for _ in range(2))
+    with offload(stacks, "sim", size_of(stacks) * 7 // 8) as handle:
+        for expert in range(8):
+            stacks[0][torch.tensor([expert])], stacks[1][torch.tensor([expert + 8])]
+    assert handle.stats()["uploaded"] <= (16 + 1) * stacks[0][0].nbytes
+
+
 @pytest.mark.parametrize(("share", "others_stay"), [(2.0, True), (1.9, False)])
 def test_the_weights_beside_experts_stay_if_they_leave_half_the_budget(share, others_stay):
     model = mixtral()

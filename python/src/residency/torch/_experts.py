@@ -31,14 +31,21 @@ def _stack_of(weight: Any) -> Stored | None:
     return stored if stored and weight.dim() == 3 and len(weight) > 1 and weight.stride(0) == stored.piece else None
 
 
+def _guess_next(stack: Stored, experts: list[int]) -> list[c.Use]:
+    """Notes a choice, and returns the same experts' uses in the next stack, unless the two chose differently last time."""
+    before, stack.chosen = stack.chosen, experts
+    if stack.next_stack is None or stack.next_stack.chosen != before:
+        return []
+    return [use for expert in experts for use in stack.next_stack.piece_uses(expert)]
+
+
 def _one_by_one(weight: Any, experts: list[int], operation: Callable[[int, torch.Tensor], T]) -> list[T]:
     """Gives the operation each expert and its weight, as a stack of one. Its result must not share that memory."""
     stored: Stored = weight.stored
     store, piece, like = stored.store, stored.piece, weight.like
     first, within = divmod(like.storage_offset(), piece)
     needs = [stored.piece_uses(first + expert) for expert in experts]
-    later = [stored.next_stack.piece_uses(first + expert) for expert in experts] if stored.next_stack else []
-    store.expect([use for need in needs + later for use in need])
+    store.expect([use for need in needs for use in need] + _guess_next(stored, [first + expert for expert in experts]))
     if len(needs[0]) > 1 or stored.source.dtype != like.dtype:  # each has to be joined or converted
         return [store.run([(stored, like[e : e + 1])], lambda leased, e=e: operation(e, leased[0])) for e in experts]  # type: ignore[misc]
     layout = (1, *like.shape[1:]), like.stride(), within

@@ -53,6 +53,7 @@ class Stored:
         self.like = like  # on the meta device
         self.piece = piece  # elements that are fetched together: one expert, or all
         self.next_stack: Stored | None = None  # of the same module, from which the same experts are likely to be chosen
+        self.chosen: list[int] = []  # the experts of the last choice; no lock guards it, since a race only spoils a guess
         self.first = 0  # the index of its first rsd_weight
         self.version = 0 if source.memory is None else source.memory._version
         self.on_host: Callable[[], torch.Tensor | None] = lambda: None  # what state_dict gave last, while that lives
