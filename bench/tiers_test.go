@@ -35,7 +35,7 @@ func TestLoopOfTasksReadsLittleFromDisk(t *testing.T) {
 					buf := testdev.Must(tracker.RegisterFile[byte](tr, f, 0, c.chunks*chunk, tracker.ReadOnly()))(t)
 					rt := testdev.Must(task.New(tr, task.Config{}))(t)
 					k := task.NewProgram(device.Source{Go: map[string]device.Func{"use": func(*device.Call) error { return nil }}}).Kernel("use")
-					var after []*task.Handle // independent tasks may pass each other, and then read less than a loop can, or a third more
+					var after []*task.Handle // keeps the loop's order; independent tasks may pass each other, which changes what is read
 					eightPasses := func() int64 {
 						before := tr.Disk().Stats().Downloaded
 						for i := range 8 * c.chunks {

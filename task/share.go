@@ -106,7 +106,7 @@ func (b *batch) cut(tasks int) {
 	clear(nodes[len(b.nodes):])
 }
 
-// A shareEnd is the event that ends one written share of a batch. It is a engine.PartialWrite:
+// A shareEnd is the event that ends one written share of a batch. It is an engine.PartialWrite:
 // without it, one failed kernel would lose the ranges of all the others under its lease.
 type shareEnd struct {
 	certain.Flag

@@ -130,15 +130,17 @@ def _divide(slots: list[Slots], budget: int) -> tuple[list[Slots], list[Slots]]:
     def is_frozen(s: Slots) -> bool:
         return not s.tensor.requires_grad
 
-    # What is trained stays if it can. So do the weights beside experts, since every token needs them, but only if that
-    # leaves half of the budget for the popular experts. Some models use a stack whole, and if one fits the budget, it
-    # keeps its room twice over: with `compress` it is there both compressed and plain.
+    # Every token needs the weights that are not stacks, so those stay if they leave half of the budget for popular experts.
+    # Some models use a stack whole. So if one fits the budget, they must also leave twice its size, for `compress`
+    # has it on the device both coded and decoded.
     stack = max((s.tensor.nbytes for s in slots if can_stream(s) and _is_stack(s)), default=0)
-    beside = min(budget // 2, budget - 2 * stack) if stack <= budget else budget // 2
+    beside_stacks = min(budget // 2, budget - 2 * stack) if stack <= budget else budget // 2
+    # Each row has the rules that a streamed weight meets, and the most that the others may take. The first that fits is
+    # used, so what is trained stays if it can.
     for rules, most in (
-        ([is_frozen, _is_stack], beside),
+        ([is_frozen, _is_stack], beside_stacks),
         ([is_frozen], budget),
-        ([_is_stack], beside),
+        ([_is_stack], beside_stacks),
         ([], budget),
     ):
         staying: list[Slots] = []
