@@ -96,12 +96,13 @@ func (r *runner) listEvents(leases tracker.Leases) []device.Event {
 			continue
 		}
 		if len(previous) != len(events) || &previous[0] != &events[0] { // leases that overlap share theirs
-			r.after, previous = event.AppendFlat(r.after, lease.Events()), events
+			r.after, previous = append(r.after, events...), events
 		}
 		if i < len(r.lacking) && r.lacking[i] {
 			f.fetches = append(f.fetches, events...)
 		}
 	}
+	r.after = event.AppendFlat(r.after[:predecessors], r.after[predecessors:]) // in one call, which opens each group once
 	if len(f.fetches) > 0 || engineOf(r.worker.rt.tracker).Observers().Any() {
 		f.follows = slices.Clone(r.after[:predecessors])
 	}
@@ -111,7 +112,18 @@ func (r *runner) listEvents(leases tracker.Leases) []device.Event {
 		}
 	}
 	f.waits = len(r.after) > 0
-	return slices.Compact(r.after)
+	return withoutRepeats(r.after)
+}
+
+// withoutRepeats keeps the first of equal events. Each lease of a batch may list the same ones, and
+// each that stays costs a call of the driver.
+func withoutRepeats(events []device.Event) []device.Event {
+	listed := map[device.Event]bool{}
+	return slices.DeleteFunc(events, func(ev device.Event) bool {
+		repeats := listed[ev]
+		listed[ev] = true
+		return repeats
+	})
 }
 
 func (r *runner) enqueueKernels(leases tracker.Leases, after []device.Event) error {

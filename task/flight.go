@@ -39,7 +39,8 @@ type flight struct {
 	// Guarded by Runtime.mu.
 	onLink   int64 // fetched, and what was prefetched for it
 	inWindow bool
-	followed bool // a runner has noted one of its leases
+	followed bool   // a runner has noted one of its leases
+	visit    uint64 // the last of graph.walks that saw it
 
 	// mu is held while leases end, so whoever gets it finds each one held or ended.
 	mu     sync.Mutex

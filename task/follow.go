@@ -83,9 +83,14 @@ func (n *node) launchedBeforeLocked() []*node {
 	if len(n.behind) == 0 {
 		return nil
 	}
+	n.worker.rt.walks++
+	return n.launchedInWalkLocked(n.worker.rt.walks)
+}
+
+// launchedInWalkLocked is launchedBeforeLocked, less the tasks that a walk has met already.
+func (n *node) launchedInWalkLocked(walk uint64) []*node {
 	rt := n.worker.rt
-	rt.walks++
-	rt.launched = n.appendLaunchedLocked(rt.launched[:0], rt.walks)
+	rt.launched = n.appendLaunchedLocked(rt.launched[:0], walk)
 	return rt.launched
 }
 

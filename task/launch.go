@@ -25,9 +25,8 @@ type launchPlan struct {
 	mayMiss      bool    // the task may have to fetch bytes
 	after        []device.Event
 	inTheWay     []heldLease
-	wholly       []*flight // the batches that this one follows
-	written      []bool    // by operand: a predecessor writes it
-	lacking      []bool    // by operand: it is being fetched
+	written      []bool // by operand: a predecessor writes it
+	lacking      []bool // by operand: it is being fetched
 	launches     []device.Launch
 	args         []device.Arg // of those
 }
@@ -47,73 +46,82 @@ func (r *runner) prepareLaunchLocked(n *node, at instant) {
 	r.follows, r.otherFlights, r.mayMiss = n.predecessors > 0, w.window.flights > 0, n.misses || w.hintingLocked()
 	r.written = append(r.written[:0], make([]bool, len(n.operands))...)
 	r.batch.gatherLocked(n)
-	r.flight = w.newFlightLocked(n, r.followLocked(n), at)
+	w.rt.walks++
+	walk := w.rt.walks
+	r.flight = w.newFlightLocked(n, r.followLocked(n, walk), at)
 	if !n.has(privateArg) && !n.alone {
 		w.window.launching, r.exclusive = true, true
 	}
 	for i := 1; i < len(r.batch.nodes); i++ {
-		r.followLocked(r.batch.nodes[i])
+		r.followLocked(r.batch.nodes[i], walk)
 	}
 }
 
-// followLocked notes the events and the leases of the launched tasks that n follows. It
-// returns a queue that ends with one of them, or nil.
-func (r *runner) followLocked(n *node) (q *queue) {
-	var previous *flight
-	for _, p := range n.launchedBeforeLocked() {
-		f := p.flight // nil once it has landed
-		whole := f != nil && f.sharesLeases() && r.batch.sharesLeases()
-		if !whole {
+// followLocked notes the last event and the leases of each flight that n follows. It returns a queue
+// that ends with one of them, or nil.
+//
+// The tasks of a batch share a walk, which meets each task and flight once. Otherwise many tasks behind
+// many others would cost the product of their numbers (TestTasksBehindManyLaunchedOnes).
+func (r *runner) followLocked(n *node, walk uint64) (q *queue) {
+	for _, p := range n.launchedInWalkLocked(walk) {
+		f := p.flight
+		if f == nil { // it has landed
 			r.after = append(r.after, p.event)
 		}
-		if f == nil || f == previous || whole && slices.Contains(r.wholly, f) {
+		if f == nil || f.visit == walk {
 			continue
 		}
-		previous = f
+		f.visit, r.after = walk, append(r.after, f.events[len(f.events)-1]) // an earlier failure reaches the last
 		if l := f.queue.launched; len(l) > 0 && l[len(l)-1] == f && (f.queue != r.worker.express() || !r.worker.yieldsToExpressLocked(n)) {
 			q = f.queue
 		}
-		if whole {
-			r.followWhollyLocked(f)
-			continue
-		}
-		for i := range f.shares {
-			s := &f.shares[i]
-			r.noteIfInTheWay(n, heldLease{f, i}, &operand{buffer: s.buffer, shape: region.Contiguous(s.bytes), writes: s.writes})
-		}
-		for i := 0; !f.sharesLeases() && i < len(p.operands); i++ {
-			r.noteIfInTheWay(n, heldLease{f, i}, &p.operands[i])
-		}
+		r.noteLeasesInTheWayLocked(n, f)
 	}
 	return q
 }
 
-// followWhollyLocked makes r's batch follow all of another. Comparing each task of one with each lease
-// of the other would cost more than their launches.
-func (r *runner) followWhollyLocked(f *flight) {
-	r.wholly, r.after, f.followed = append(r.wholly, f), append(r.after, f.events[len(f.events)-1]), true
+// fewLeases is the most leases of a new flight that an earlier one's are compared with. With more, ending
+// those early is cheaper.
+const fewLeases = 64
+
+// noteLeasesInTheWayLocked notes the leases of f that conflict with those that r will take for n and its batch.
+func (r *runner) noteLeasesInTheWayLocked(n *node, f *flight) {
+	note := func(lease int, held *operand) {
+		if held.buffer != plainSlices && r.conflictsWith(n, held) {
+			r.inTheWay, f.followed = append(r.inTheWay, heldLease{f, lease}), true
+		}
+	}
 	for i := range f.shares {
-		r.inTheWay = append(r.inTheWay, heldLease{f, i})
+		s := &f.shares[i]
+		note(i, &operand{buffer: s.buffer, shape: region.Contiguous(s.bytes), writes: s.writes})
+	}
+	for i := 0; !f.sharesLeases() && i < len(f.nodes[0].operands); i++ {
+		note(i, &f.nodes[0].operands[i])
 	}
 }
 
-// noteIfInTheWay notes a lease, which is for held, if it conflicts with n.
-func (r *runner) noteIfInTheWay(n *node, lease heldLease, held *operand) {
-	const few = 64 // with more, ending a lease early is cheaper than comparing it
-	conflicts := len(n.operands) > few
-	for i := 0; len(n.operands) <= few && i < len(n.operands); i++ {
-		op := &n.operands[i]
-		if op.buffer != held.buffer || !op.writes && !held.writes || !op.shape.Overlaps(held.shape) {
-			continue
-		}
-		conflicts = true
-		if len(r.batch.nodes) == 0 && held.writes && held.shape.Covers(op.shape) { // n is the first task
-			r.written[i] = true
+// conflictsWith reports whether a lease for held may conflict with the shares of r's batch, or if it has none
+// with n. For a task by itself, it also notes which operands held writes.
+func (r *runner) conflictsWith(n *node, held *operand) (conflicts bool) {
+	if shares := r.batch.shares; len(shares) > 0 {
+		return len(shares) > fewLeases || slices.ContainsFunc(shares, func(s share) bool {
+			return held.conflictsWith(s.buffer, region.Contiguous(s.bytes), s.writes)
+		})
+	}
+	if len(n.operands) > fewLeases {
+		return true
+	}
+	for i := range n.operands {
+		if op := &n.operands[i]; held.conflictsWith(op.buffer, op.shape, op.writes) {
+			conflicts = true
+			r.written[i] = r.written[i] || len(r.batch.nodes) == 0 && held.writes && held.shape.Covers(op.shape)
 		}
 	}
-	if conflicts && held.buffer != plainSlices {
-		r.inTheWay, lease.flight.followed = append(r.inTheWay, lease), true
-	}
+	return conflicts
+}
+
+func (op *operand) conflictsWith(buffer uint64, shape region.Shape, writes bool) bool {
+	return op.buffer == buffer && (op.writes || writes) && op.shape.Overlaps(shape)
 }
 
 // leaveWindowLocked gives up r's flight, which was not launched.
@@ -135,7 +143,6 @@ func (r *runner) endPlanLocked() {
 	r.batch.letGoLocked()
 	r.batch.cut(0)
 	r.flight, r.exclusive, r.follows, r.batchPause = nil, false, false, 0
-	r.wholly = recycle.Emptied(r.wholly)
 	r.after, r.inTheWay, r.lacking = recycle.Emptied(r.after), recycle.Emptied(r.inTheWay), r.lacking[:0]
 }
 

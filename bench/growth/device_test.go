@@ -23,14 +23,15 @@ const (
 	driverAllocs
 	bytesPinned
 	eventPolls
-	peakBytes // the most that was allocated at once
+	eventsFollowed // those in the After of a command
+	peakBytes      // the most that was allocated at once
 	numCounts
 )
 
 func (c count) String() string {
 	return [...]string{
 		"bytes up", "bytes down", "bytes over the link", "bytes within", "bytes filled",
-		"copies over the link", "driver calls", "driver allocations", "bytes pinned", "event polls", "peak bytes",
+		"copies over the link", "driver calls", "driver allocations", "bytes pinned", "event polls", "events followed", "peak bytes",
 	}[c]
 }
 
@@ -226,6 +227,7 @@ func (q *queue) submit(gate *chan struct{}, after []device.Event) *event {
 	q.d.mu.Lock()
 	defer q.d.mu.Unlock()
 	q.d.counts[driverCalls]++
+	q.d.counts[eventsFollowed] += int64(len(after))
 	stall, last, flag := *gate, q.last, certain.Flag{Certain: q.d.info.Backend != foreignBackend}
 	if stall == nil && isClosed(last) && len(waits) == 0 {
 		return &event{Flag: flag, d: q.d}
