@@ -1,6 +1,7 @@
 package task_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 
@@ -96,5 +97,41 @@ func TestATaskAfterTheFailedEndOfABatchDoesNotRun(t *testing.T) {
 		w.endedTogether(batch)
 		w.lost(b[1])
 		equal(w, []uint32{contents(w, b[0])[0], contents(w, b[2])[0]}, []uint32{2, 1})
+	})
+}
+
+// A sliceEvent breaks the rule that an event is comparable. It ends when its one channel is closed.
+type sliceEvent []chan struct{}
+
+func (e sliceEvent) Wait(ctx context.Context) error {
+	select {
+	case <-e[0]:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (e sliceEvent) Poll() (bool, error) {
+	select {
+	case <-e[0]:
+		return true, nil
+	default:
+		return false, nil
+	}
+}
+
+func TestATaskFollowsUsersEventsThatCannotBeCompared(t *testing.T) {
+	machine{slowness: oneDevice}.run(t, func(w *world) {
+		b, ev := w.blocks(2, 4), sliceEvent{make(chan struct{})}
+		for _, x := range b {
+			w.lease(w.mems[0], x.ReadWrite(0, 1)).ReleaseAfter(ev)
+		}
+		h := w.submit(lasting("a", 0, update(b[0]), update(b[1])))
+		synctest.Wait()
+		equal(w, []task.State{h.State()}, []task.State{task.Running})
+		close(ev[0])
+		w.wait()
+		equal(w, contents(w, b[0]), []uint32{1})
 	})
 }

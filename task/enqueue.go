@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/residency/residency/internal/certain"
@@ -120,6 +121,9 @@ func (r *runner) listEvents(leases tracker.Leases) []device.Event {
 func withoutRepeats(events []device.Event) []device.Event {
 	listed := map[device.Event]bool{}
 	return slices.DeleteFunc(events, func(ev device.Event) bool {
+		if !reflect.ValueOf(ev).Comparable() { // a user's, from ReleaseAfter; as a key it would end the process
+			return false
+		}
 		repeats := listed[ev]
 		listed[ev] = true
 		return repeats
