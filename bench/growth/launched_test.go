@@ -70,7 +70,8 @@ func (w *world) launchAllAtOnce(n int, accesses []partsAccess) int {
 	lease := w.acquire(gpu, all.of(buf))
 	counterOf(gpu).stallKernels()
 	w.start()
-	submit(all) // it waits for the lease, and the others for it, so that they are gathered together
+	submit(all)     // it waits for the lease, and the others for it, so that they are gathered together
+	synctest.Wait() // or it could be in their batch, which would find the lease in its way and fall apart
 	last := submit(accesses...)
 	lease.Release()
 	synctest.Wait()
