@@ -1,10 +1,10 @@
 package task_test
 
 import (
-	"context"
 	"testing"
 	"testing/synctest"
 
+	"github.com/residency/residency/device"
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/task"
@@ -100,37 +100,23 @@ func TestATaskAfterTheFailedEndOfABatchDoesNotRun(t *testing.T) {
 	})
 }
 
-// A sliceEvent breaks the rule that an event is comparable. It ends when its one channel is closed.
-type sliceEvent []chan struct{}
-
-func (e sliceEvent) Wait(ctx context.Context) error {
-	select {
-	case <-e[0]:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (e sliceEvent) Poll() (bool, error) {
-	select {
-	case <-e[0]:
-		return true, nil
-	default:
-		return false, nil
-	}
+// A sliceEvent breaks the rule that an event is comparable.
+type sliceEvent struct {
+	*lateEvent
+	_ []int
 }
 
 func TestATaskFollowsUsersEventsThatCannotBeCompared(t *testing.T) {
 	machine{slowness: oneDevice}.run(t, func(w *world) {
-		b, ev := w.blocks(2, 4), sliceEvent{make(chan struct{})}
+		mark := testdev.Must(w.sim(0).Queue().Mark(device.Mark{}))(w)
+		b, ev := w.blocks(2, 4), sliceEvent{lateEvent: &lateEvent{Event: mark, told: make(chan struct{})}}
 		for _, x := range b {
 			w.lease(w.mems[0], x.ReadWrite(0, 1)).ReleaseAfter(ev)
 		}
 		h := w.submit(lasting("a", 0, update(b[0]), update(b[1])))
 		synctest.Wait()
 		equal(w, []task.State{h.State()}, []task.State{task.Running})
-		close(ev[0])
+		close(ev.told)
 		w.wait()
 		equal(w, contents(w, b[0]), []uint32{1})
 	})

@@ -103,7 +103,8 @@ func (r *runner) listEvents(leases tracker.Leases) []device.Event {
 			f.fetches = append(f.fetches, events...)
 		}
 	}
-	r.after = event.AppendFlat(r.after[:predecessors], r.after[predecessors:]) // in one call, which opens each group once
+	// Many leases may have the same event.All. A call for each lease would list its members again each time.
+	r.after = event.AppendFlat(r.after[:predecessors], r.after[predecessors:])
 	if len(f.fetches) > 0 || engineOf(r.worker.rt.tracker).Observers().Any() {
 		f.follows = slices.Clone(r.after[:predecessors])
 	}

@@ -60,8 +60,9 @@ func (r *runner) prepareLaunchLocked(n *node, at instant) {
 // followLocked notes the last event and the leases of each flight that n follows. It returns a queue
 // that ends with one of them, or nil.
 //
-// The tasks of a batch share a walk, which meets each task and flight once. Otherwise many tasks behind
-// many others would cost the product of their numbers (TestTasksBehindManyLaunchedOnes).
+// It marks the tasks and flights that it meets with walk, a value of graph.walks, and skips those that have
+// the mark. All the tasks of a batch pass the same value. Otherwise many tasks behind many others would cost
+// the product of their numbers (TestTasksBehindManyLaunchedOnes).
 func (r *runner) followLocked(n *node, walk uint64) (q *queue) {
 	for _, p := range n.launchedInWalkLocked(walk) {
 		f := p.flight
@@ -80,14 +81,14 @@ func (r *runner) followLocked(n *node, walk uint64) (q *queue) {
 	return q
 }
 
-// fewLeases is the most leases of a new flight that an earlier one's are compared with. With more, ending
-// those early is cheaper.
+// If a new flight takes more leases than this, all those of the flights that it follows end early. That is
+// cheaper than comparing each with each.
 const fewLeases = 64
 
 // noteLeasesInTheWayLocked notes the leases of f that conflict with those that r will take for n and its batch.
 func (r *runner) noteLeasesInTheWayLocked(n *node, f *flight) {
 	note := func(lease int, held *operand) {
-		if held.buffer != plainSlices && r.conflictsWith(n, held) {
+		if held.buffer != plainSlices && r.noteConflicts(n, held) {
 			r.inTheWay, f.followed = append(r.inTheWay, heldLease{f, lease}), true
 		}
 	}
@@ -100,9 +101,10 @@ func (r *runner) noteLeasesInTheWayLocked(n *node, f *flight) {
 	}
 }
 
-// conflictsWith reports whether a lease for held may conflict with the shares of r's batch, or if it has none
-// with n. For a task by itself, it also notes which operands held writes.
-func (r *runner) conflictsWith(n *node, held *operand) (conflicts bool) {
+// noteConflicts reports whether an earlier flight's lease, which is for the bytes of held, may conflict with
+// the shares of r's batch, or if it has none with n. If n is in no batch, it also sets r.written for each
+// operand that the lease writes in full.
+func (r *runner) noteConflicts(n *node, held *operand) (conflicts bool) {
 	if shares := r.batch.shares; len(shares) > 0 {
 		return len(shares) > fewLeases || slices.ContainsFunc(shares, func(s share) bool {
 			return held.conflictsWith(s.buffer, region.Contiguous(s.bytes), s.writes)

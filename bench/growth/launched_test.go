@@ -6,7 +6,6 @@ import (
 	"testing/synctest"
 
 	"github.com/residency/residency/task"
-	"github.com/residency/residency/tracker"
 )
 
 // The later tasks each follow all the earlier ones, which are still on the device's queue. The cost must not be
@@ -36,30 +35,16 @@ func TestTasksBehindManyLaunchedOnes(t *testing.T) {
 	}
 }
 
-// A partsAccess is the one access of a task. Its bounds count parts of 256 bytes.
-type partsAccess struct {
-	lo, hi int
-	writes bool
-}
-
-func (a partsAccess) of(buf *tracker.Buffer[byte]) tracker.Access {
-	if a.writes {
-		return buf.ReadWrite(a.lo*256, a.hi*256)
-	}
-	return buf.Read(a.lo*256, a.hi*256)
-}
-
 // launchAllAtOnce runs a task for each access to a resident buffer of n parts. No kernel ends until all are launched.
 func (w *world) launchAllAtOnce(n int, accesses []partsAccess) int {
 	gpu := w.attach(roomy)
 	buf := w.resident(gpu, n*256)
-	rt, err := task.New(w.tracker, task.Config{Limit: 1 + len(accesses)})
-	w.check(err)
-	w.closers = append(w.closers, rt.Close)
+	rt := w.runtime(1 + len(accesses))
 	submit := func(accesses ...partsAccess) (last *task.Handle) {
 		for _, a := range accesses {
-			last, err = rt.Submit(w.ctx, task.Task{Kernel: nothing, Global: [3]int{1}, Args: []task.Arg{task.Data(a.of(buf))}})
+			h, err := rt.Submit(w.ctx, task.Task{Kernel: nothing, Global: [3]int{1}, Args: []task.Arg{task.Data(a.of(buf))}})
 			w.check(err)
+			last = h
 		}
 		return last
 	}

@@ -13,6 +13,14 @@ import (
 
 var nothing = task.NewProgram(device.Source{Go: map[string]device.Func{"nothing": func(*device.Call) error { return nil }}}).Kernel("nothing")
 
+// runtime returns one that queues so many tasks, and is closed with w.
+func (w *world) runtime(limit int) *task.Runtime {
+	rt, err := task.New(w.tracker, task.Config{Limit: limit})
+	w.check(err)
+	w.closers = append(w.closers, rt.Close)
+	return rt
+}
+
 // runTasks runs a task for each set. No kernel finishes until all are submitted, so
 // the runtime has them all to order at once.
 func (w *world) runTasks(gpu *tracker.Memory, n int, set func(i int) []tracker.Access) {
@@ -20,9 +28,7 @@ func (w *world) runTasks(gpu *tracker.Memory, n int, set func(i int) []tracker.A
 }
 
 func (w *world) runTasksOfPriorities(gpu *tracker.Memory, n int, set func(i int) []tracker.Access, priority func(i int) int) {
-	rt, err := task.New(w.tracker, task.Config{Limit: n})
-	w.check(err)
-	w.closers = append(w.closers, rt.Close)
+	rt := w.runtime(n)
 	counterOf(gpu).stallKernels()
 	w.start()
 	for i := range n {
@@ -35,6 +41,19 @@ func (w *world) runTasksOfPriorities(gpu *tracker.Memory, n int, set func(i int)
 	}
 	w.resume()
 	w.check(rt.Wait(w.ctx))
+}
+
+// A partsAccess is the one access of a task. Its bounds count parts of 256 bytes.
+type partsAccess struct {
+	lo, hi int
+	writes bool
+}
+
+func (a partsAccess) of(buf *tracker.Buffer[byte]) tracker.Access {
+	if a.writes {
+		return buf.ReadWrite(a.lo*256, a.hi*256)
+	}
+	return buf.Read(a.lo*256, a.hi*256)
 }
 
 // tasksOnParts runs n tasks on a resident buffer of n parts. Each has one access,
@@ -56,10 +75,7 @@ func tasksOnParts(access func(i, n int) (lo, hi int, writes bool)) func(*world, 
 				all.Release()
 			}
 			lo, hi, writes := access(i, n)
-			if writes {
-				return []tracker.Access{buf.ReadWrite(lo*256, hi*256)}
-			}
-			return []tracker.Access{buf.Read(lo*256, hi*256)}
+			return []tracker.Access{partsAccess{lo, hi, writes}.of(buf)}
 		})
 		w.leastOverLink(0)
 		return n
@@ -129,11 +145,9 @@ func acquiresBehindTasks(timeOut bool) func(*world, int) int {
 	return func(w *world, n int) int {
 		gpu := w.attach(roomy)
 		buf := w.resident(gpu, 256)
-		rt, err := task.New(w.tracker, task.Config{Limit: n + 1})
-		w.check(err)
-		w.closers = append(w.closers, rt.Close)
+		rt := w.runtime(n + 1)
 		gate := make(chan struct{})
-		_, err = rt.Submit(w.ctx, task.Task{Host: func(*device.Call) error { <-gate; return nil }, Args: []task.Arg{task.Data(buf.ReadWrite(0, 256))}})
+		_, err := rt.Submit(w.ctx, task.Task{Host: func(*device.Call) error { <-gate; return nil }, Args: []task.Arg{task.Data(buf.ReadWrite(0, 256))}})
 		w.check(err)
 		w.start()
 		var waiters sync.WaitGroup
