@@ -85,6 +85,13 @@ class Bench:
         if self.cuda:
             torch.cuda.synchronize()
 
+    def timed(self, step: Callable[[], torch.Tensor]) -> tuple[float, torch.Tensor]:
+        """Returns the milliseconds that a step took, and its result."""
+        start = time.perf_counter()
+        result = step()
+        self.wait()
+        return 1e3 * (time.perf_counter() - start), result
+
     def measure(
         self, name: str, way: str, step: Callable[[], torch.Tensor], warm: int, runs: int, handle: Offload | None
     ) -> None:
@@ -92,10 +99,9 @@ class Bench:
         for run in range(warm + runs):
             if handle and run == warm:
                 before = handle.stats()
-            start = time.perf_counter()
-            results.append(step())
-            self.wait()
-            times.append(1e3 * (time.perf_counter() - start))
+            took, result = self.timed(step)
+            times.append(took)
+            results.append(result)
         took = self.times[f"{name}, {way}"] = statistics.median(times[warm:])
         line = f"{name}, {way}: {took:.1f} ms (" + " ".join(f"{t:.0f}" for t in times) + ")"
         for other in ("resident", "streams", "diffusers"):
@@ -194,8 +200,14 @@ class Bench:
         self.token("compressed", model, self.offloaded(model, self.budget, compress=True))
 
     def fits(self) -> None:
-        model = twin(self.dense)
-        self.token("everything fits", model, self.offloaded(model, None))
+        """Takes turns with the resident model at each token. The host sets both times, and its speed drifts by a tenth."""
+        model = twin(self.on_host)
+        self.offloaded(model, None)
+        decoders = self.decoder(self.dense), self.decoder(model)
+        turns = [[self.timed(decode) for decode in decoders] for _ in range(64)]
+        resident, ours = (statistics.median(took for took, _ in column) for column in zip(*turns, strict=True))
+        bits = "same bits" if all(torch.equal(want, got) for (_, want), (_, got) in turns) else "OTHER BITS"
+        print(f"token, everything fits: {ours:.1f} ms, and resident {resident:.1f}; {bits}", flush=True)
 
     def lora(self) -> None:
         self.train("resident", self.adapt(twin(self.dense)))
