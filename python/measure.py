@@ -255,7 +255,7 @@ def main() -> int:
     parser.add_argument("--peer", metavar="FILE")
     parser.add_argument("--gib", type=int, default=6, help="what the dense model's layers get of the device")
     parser.add_argument("--profile", action="store_true", help="print a cProfile of one token of each offloaded model")
-    parser.add_argument("--ahead", type=int, default=_store.AHEAD, help="how many weights are prefetched")
+    parser.add_argument("--ahead", type=int, default=_store.AHEAD, help="how many weights are copied before their use")
     parser.add_argument("--folder", help="where to write the checkpoint, of 13 GiB")
     parser.add_argument("--device", default="cuda", help='"sim" tries the script with tiny models')
     options = parser.parse_args()

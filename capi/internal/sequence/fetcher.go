@@ -21,9 +21,9 @@ type fetchOrder struct {
 	due    int64 // the count of uses from which it would come too late
 }
 
-func newFetcher(m *tracker.Memory, ahead int) *fetcher {
+func newFetcher(m *tracker.Memory) *fetcher {
 	ctx, stop := context.WithCancel(context.Background())
-	f := &fetcher{orders: make(chan fetchOrder, ahead), stop: stop, ended: make(chan struct{})}
+	f := &fetcher{orders: make(chan fetchOrder, maxPredictions), stop: stop, ended: make(chan struct{})}
 	go func() {
 		defer close(f.ended)
 		for {

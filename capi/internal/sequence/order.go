@@ -21,6 +21,12 @@ type link struct {
 	doubt int // how often it has yet to repeat
 }
 
+// A prediction is a use that has been prefetched for.
+type prediction struct {
+	weight  int
+	missing bool // whether that had to copy anything
+}
+
 // An order predicts uses from earlier ones. For a pair that is new it goes by the list of weights, but only as
 // far ahead as the latest uses have followed that list.
 type order struct {
@@ -28,8 +34,8 @@ type order struct {
 	listed   map[int]int // the weight after each in the list
 	streak   int         // how many of the latest uses followed the list
 	latest   pair
-	expected []int // the predictions that have been acted on, soonest first
-	horizon  pair  // the last of those, or else latest
+	expected []prediction // soonest first
+	horizon  pair         // the last of those, or else latest
 }
 
 func newOrder(list []int) *order {
@@ -63,7 +69,7 @@ func (o *order) observe(i int) {
 		o.streak = 0
 	}
 	o.latest = o.latest.then(i)
-	if len(o.expected) > 0 && o.expected[0] == i {
+	if len(o.expected) > 0 && o.expected[0].weight == i {
 		o.expected = append(o.expected[:0], o.expected[1:]...)
 	} else {
 		o.expected, o.horizon = o.expected[:0], o.latest
@@ -80,4 +86,6 @@ func (o *order) next() (i int, known bool) {
 }
 
 // expect takes up the prediction of next.
-func (o *order) expect(i int) { o.expected, o.horizon = append(o.expected, i), o.horizon.then(i) }
+func (o *order) expect(p prediction) {
+	o.expected, o.horizon = append(o.expected, p), o.horizon.then(p.weight)
+}

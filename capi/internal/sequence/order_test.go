@@ -21,10 +21,10 @@ func TestPredictions(t *testing.T) {
 		for _, used := range c.used {
 			o.observe(used)
 			for i, known := o.next(); known && len(o.expected) < 3; i, known = o.next() {
-				o.expect(i)
+				o.expect(prediction{weight: i})
 			}
 		}
-		if !slices.Equal(o.expected, c.want) {
+		if !slices.EqualFunc(o.expected, c.want, func(p prediction, i int) bool { return p.weight == i }) {
 			t.Errorf("%s: expects %v, want %v", name, o.expected, c.want)
 		}
 	}

@@ -19,8 +19,9 @@ import (
 // take the place of bytes that could have stayed.
 const windowShare = 4
 
-// maxAhead bounds the predictions, which would go round a cycle of small weights until they filled the window.
-const maxAhead = 1 << 10
+// maxPredictions bounds what a step costs. Predictions would go round a cycle of small weights until they
+// filled the window, and a wrong one has all the others made again.
+const maxPredictions = 128
 
 // A Use is some bytes of a weight. It has the layout of rsd_use.
 type Use struct {
@@ -38,8 +39,8 @@ type Sequence struct {
 	fetcher *fetcher
 	files   map[string]*os.File
 	weights []stored
-	ahead   int   // the most uses that are prefetched
-	window  int64 // and the most bytes
+	ahead   int   // the most predictions that need a copy
+	window  int64 // the most bytes of all predictions
 
 	mu sync.Mutex
 	// Guarded by mu.
@@ -48,10 +49,9 @@ type Sequence struct {
 	scratch []*tracker.Buffer[byte] // for each coded use of a step
 }
 
-// New returns a sequence with no weights, which prefetches for up to ahead uses. Close has to follow.
+// New returns a sequence with no weights, which copies for up to ahead uses before they begin. Close has to follow.
 func New(t *tracker.Tracker, p *place.Place, ahead int) *Sequence {
-	ahead = min(max(ahead, 0), maxAhead)
-	return &Sequence{tracker: t, place: p, decoder: compress.NewDecoder(t), fetcher: newFetcher(p.Memory, ahead), files: map[string]*os.File{}, ahead: ahead}
+	return &Sequence{tracker: t, place: p, decoder: compress.NewDecoder(t), fetcher: newFetcher(p.Memory), files: map[string]*os.File{}, ahead: ahead}
 }
 
 // Begin ends any step under way, and leases the uses for work on stream.
@@ -119,7 +119,7 @@ func (s *Sequence) check(uses []Use) error {
 	return nil
 }
 
-// followLocked learns from a use, and prefetches what has come within the window. A piece of a
+// followLocked learns from a use, and prefetches for those that follow. A piece of a
 // weight is taken to be chosen by the data, as an expert is.
 func (s *Sequence) followLocked(u Use) {
 	if w := &s.weights[u.Weight]; w.chosen || u.Size != w.size {
@@ -127,23 +127,36 @@ func (s *Sequence) followLocked(u Use) {
 	}
 	s.order.observe(int(u.Weight))
 	s.fetcher.uses.Add(1)
-	bytes := int64(0)
-	for _, i := range s.order.expected {
-		bytes += s.weights[i].size
+	s.prefetchLocked()
+}
+
+// prefetchLocked predicts uses until s.ahead of them need a copy. If those that need none counted, the
+// link would idle whenever most weights were in place. They are prefetched all the same, which keeps
+// the other prefetches from evicting them.
+func (s *Sequence) prefetchLocked() {
+	bytes, copies := int64(0), 0
+	count := func(p prediction) {
+		if bytes += s.weights[p.weight].size; p.missing {
+			copies++
+		}
 	}
-	for len(s.order.expected) < s.ahead {
+	for _, p := range s.order.expected {
+		count(p)
+	}
+	for copies < s.ahead && len(s.order.expected) < maxPredictions {
 		i, known := s.order.next()
-		if !known {
+		if !known || bytes+s.weights[i].size > s.window && len(s.order.expected) > 0 {
 			return
 		}
-		size := s.weights[i].size
-		if bytes += size; bytes > s.window && len(s.order.expected) > 0 {
-			return
+		a, err := s.weights[i].access(Use{Size: s.weights[i].size})
+		if err != nil {
+			return // the step that needs the bytes meets a failure again
 		}
-		s.order.expect(i)
-		if a, err := s.weights[i].access(Use{Size: size}); err == nil {
-			s.fetcher.order(a, len(s.order.expected))
-		}
+		d, err := s.place.Memory.Describe(a)
+		p := prediction{i, err != nil || d.Resident < d.Bytes.Size()}
+		count(p)
+		s.order.expect(p)
+		s.fetcher.order(a, len(s.order.expected))
 	}
 }
 

@@ -24,7 +24,7 @@ from ._source import Source
 T = TypeVar("T")
 Layout = tuple[Sequence[int], Sequence[int], int]  # the arguments of as_strided
 
-AHEAD = 7  # uses that are prefetched: about one layer of a transformer
+AHEAD = 4  # weights that are copied before their use; more take room from those that could stay (measure.py --ahead)
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
