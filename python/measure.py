@@ -93,7 +93,14 @@ class Bench:
         return 1e3 * (time.perf_counter() - start), result
 
     def measure(
-        self, name: str, way: str, step: Callable[[], torch.Tensor], warm: int, runs: int, handle: Offload | None
+        self,
+        name: str,
+        way: str,
+        step: Callable[[], torch.Tensor],
+        warm: int,
+        runs: int,
+        handle: Offload | None,
+        average: Callable[[list[float]], float] = statistics.median,
     ) -> None:
         times, results, before = [], [], {}
         for run in range(warm + runs):
@@ -102,7 +109,7 @@ class Bench:
             took, result = self.timed(step)
             times.append(took)
             results.append(result)
-        took = self.times[f"{name}, {way}"] = statistics.median(times[warm:])
+        took = self.times[f"{name}, {way}"] = average(times[warm:])
         line = f"{name}, {way}: {took:.1f} ms (" + " ".join(f"{t:.0f}" for t in times) + ")"
         for other in ("resident", "streams", "diffusers"):
             if other != way and f"{name}, {other}" in self.times:
@@ -136,7 +143,8 @@ class Bench:
 
     def prompt(self, way: str, model: Any, handle: Offload | None = None) -> None:
         step = torch.no_grad()(lambda: model(self.batch, use_cache=False, logits_to_keep=1).logits)
-        self.measure("prompt", way, step, 1, 9, handle)
+        # Even when resident, the time rises and falls by a tenth every four or five prompts, which makes a median jump.
+        self.measure("prompt", way, step, 4, 32, handle, statistics.mean)
 
     def adapt(self, model: Any) -> Any:
         torch.manual_seed(1)
