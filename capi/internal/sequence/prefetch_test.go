@@ -1,0 +1,86 @@
+package sequence
+
+import (
+	"errors"
+	"math"
+	"testing"
+	"testing/synctest"
+
+	"github.com/residency/residency/capi/internal/place"
+	"github.com/residency/residency/internal/testdev"
+	"github.com/residency/residency/tracker"
+)
+
+const weightBytes = 256
+
+// loaded returns a sequence of count weights, on a device that holds room of them.
+func loaded(t *testing.T, count, room, ahead int) *Sequence {
+	weights := make([]Weight, count)
+	for i := range weights {
+		weights[i] = Weight{Data: make([]byte, weightBytes), Size: weightBytes}
+	}
+	tr := tracker.New()
+	p := testdev.Must(place.Sim(tr, int64(room*weightBytes), nil))(t)
+	s := New(tr, p, ahead)
+	if err := s.Load(t.Context(), weights); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func unload(t *testing.T, s *Sequence) {
+	if err := errors.Join(s.End(), s.tracker.Close(t.Context()), s.Close(), s.place.Close()); err != nil {
+		t.Error(err)
+	}
+}
+
+// useFirst uses the first n weights in turn, and lets the prefetches of each step end.
+func useFirst(t *testing.T, s *Sequence, n int) {
+	for i := range n {
+		if err := s.Begin(t.Context(), 0, []Use{{Weight: int64(i), Size: weightBytes}}); err != nil {
+			t.Fatal(err)
+		}
+		synctest.Wait()
+	}
+}
+
+func TestWhatBoundsThePrefetches(t *testing.T) {
+	const count, used = 400, 200
+	for name, c := range map[string]struct{ room, ahead, want int }{
+		"a negative ahead": {1000, -1, 0},
+		"an ahead of zero": {1000, 0, 0},
+		"ahead":            {1000, 3, 3},
+		"the window":       {10 * windowShare, math.MaxInt, 10},
+		"the predictions":  {1000, math.MaxInt, maxPredictions},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := loaded(t, count, c.room, c.ahead)
+			defer unload(t, s)
+			useFirst(t, s, used)
+			if got := int(s.place.Memory.Stats().Uploaded)/weightBytes - used; got != c.want {
+				t.Errorf("bound by %s, %d weights are copied before their use, want %d", name, got, c.want)
+			}
+		})
+	}
+}
+
+func TestPredictedWeightsInPlaceOutlastOtherPrefetches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const room = 40
+		s := loaded(t, 2*room, room, 1)
+		defer unload(t, s)
+		for range 3 {
+			useFirst(t, s, room)
+		}
+		m := s.place.Memory
+		for _, w := range s.weights[room:] {
+			_ = m.Prefetch(t.Context(), w.plain.Read(0, weightBytes)) // the last ones find no room
+			synctest.Wait()
+		}
+		for i, w := range s.weights[:room/windowShare] {
+			if d := testdev.Must(m.Describe(w.plain.Read(0, weightBytes)))(t); d.Resident != weightBytes {
+				t.Errorf("weight %d was evicted", i)
+			}
+		}
+	})
+}
