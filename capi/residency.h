@@ -137,9 +137,9 @@ typedef struct {
 	uint64_t address; /* set by rsd_step_begin */
 } rsd_use;
 
-/* List the weights in their likely order. ahead is how many are copied before their uses begin; those
- * that are in place do not count. After an error, some of the weights' data may stay registered until
- * the tracker is closed. */
+/* List the weights in their likely order. At most ahead of them, up to 32, are copied before their
+ * uses begin; those that are in place do not count. After an error, some of the weights' data may stay
+ * registered until the tracker is closed. */
 int rsd_sequence_open(rsd_memory memory, rsd_weight *weights, int count, int ahead, rsd_cancel cancel, rsd_sequence *sequence);
 /* Like rsd_acquire. It first ends the previous step, if that has not ended. */
 int rsd_step_begin(rsd_sequence sequence, rsd_use *uses, int count, void *stream);

@@ -24,7 +24,7 @@ type link struct {
 // A prediction is a use that has been prefetched for.
 type prediction struct {
 	weight  int
-	missing bool // whether that had to copy anything
+	missing bool // whether any of it was absent when it was predicted
 }
 
 // An order predicts uses from earlier ones. For a pair that is new it goes by the list of weights, but only as
@@ -72,9 +72,12 @@ func (o *order) observe(i int) {
 	if len(o.expected) > 0 && o.expected[0].weight == i {
 		o.expected = append(o.expected[:0], o.expected[1:]...)
 	} else {
-		o.expected, o.horizon = o.expected[:0], o.latest
+		o.forget()
 	}
 }
+
+// forget drops the predictions, so that next starts again from the latest use.
+func (o *order) forget() { o.expected, o.horizon = o.expected[:0], o.latest }
 
 // next predicts the use after those that are expected.
 func (o *order) next() (i int, known bool) {

@@ -44,6 +44,16 @@ func useFirst(t *testing.T, s *Sequence, n int) {
 	}
 }
 
+func evict(t *testing.T, s *Sequence, weights ...stored) {
+	err := s.End()
+	for _, w := range weights {
+		err = errors.Join(err, s.place.Memory.Evict(t.Context(), w.plain))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestWhatBoundsThePrefetches(t *testing.T) {
 	const count, used = 400, 200
 	for name, c := range map[string]struct{ room, ahead, want int }{
@@ -81,6 +91,39 @@ func TestPredictedWeightsInPlaceOutlastOtherPrefetches(t *testing.T) {
 			if d := testdev.Must(m.Describe(w.plain.Read(0, weightBytes)))(t); d.Resident != weightBytes {
 				t.Errorf("weight %d was evicted", i)
 			}
+		}
+	})
+}
+
+// If uses that need no copy counted, the link would idle whenever most weights were in place.
+func TestPrefetchesReachPastWeightsThatAreInPlace(t *testing.T) {
+	for used, want := range map[int]int{200: 2, 201: 3} {
+		synctest.Test(t, func(t *testing.T) {
+			const count = 300
+			s := loaded(t, count, 1000, 2)
+			defer unload(t, s)
+			useFirst(t, s, count)
+			evict(t, s, s.weights[200], s.weights[210], s.weights[220])
+			useFirst(t, s, used)
+			if got := int(s.place.Memory.Stats().Uploaded)/weightBytes - count; got != want {
+				t.Errorf("after %d uses, %d weights have been copied again, want %d", used, got, want)
+			}
+		})
+	}
+}
+
+func TestPredictedWeightsThatAreEvictedAreFetchedAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count, ahead = 100, 3
+		s := loaded(t, count, 1000, ahead)
+		defer unload(t, s)
+		for range 3 {
+			useFirst(t, s, count)
+		}
+		evict(t, s, s.weights...)
+		useFirst(t, s, 1)
+		if got := int(s.place.Memory.Stats().Uploaded)/weightBytes - count - 1; got != ahead {
+			t.Errorf("%d weights are copied before their use, want %d", got, ahead)
 		}
 	})
 }

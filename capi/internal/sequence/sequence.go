@@ -19,9 +19,9 @@ import (
 // take the place of bytes that could have stayed.
 const windowShare = 4
 
-// maxPredictions bounds what a step costs. Predictions would go round a cycle of small weights until they
-// filled the window, and a wrong one has all the others made again.
-const maxPredictions = 128
+// maxPredictions bounds the uses that are looked at. They keep room from other prefetches, even if they never
+// come, and would go round a cycle of small weights until they filled the window. With 128, a model was no faster.
+const maxPredictions = 32
 
 // A Use is some bytes of a weight. It has the layout of rsd_use.
 type Use struct {
@@ -134,6 +134,10 @@ func (s *Sequence) followLocked(u Use) {
 // link would idle whenever most weights were in place. They are prefetched all the same, which keeps
 // the other prefetches from evicting them.
 func (s *Sequence) prefetchLocked() {
+	// An acquire or a lower budget can still evict them, and each would then be copied only at its use.
+	if next := s.order.expected; len(next) > 0 && !next[0].missing && s.lacks(next[0].weight) {
+		s.order.forget()
+	}
 	bytes, copies := int64(0), 0
 	count := func(p prediction) {
 		if bytes += s.weights[p.weight].size; p.missing {
@@ -148,16 +152,17 @@ func (s *Sequence) prefetchLocked() {
 		if !known || bytes+s.weights[i].size > s.window && len(s.order.expected) > 0 {
 			return
 		}
-		a, err := s.weights[i].access(Use{Size: s.weights[i].size})
-		if err != nil {
-			return // the step that needs the bytes meets a failure again
-		}
-		d, err := s.place.Memory.Describe(a)
-		p := prediction{i, err != nil || d.Resident < d.Bytes.Size()}
+		p := prediction{i, s.lacks(i)}
 		count(p)
 		s.order.expect(p)
-		s.fetcher.order(a, len(s.order.expected))
+		s.fetcher.order(s.weights[i].whole, len(s.order.expected))
 	}
+}
+
+// lacks reports whether a use of all of weight i would need a copy. After an error, the step meets it again.
+func (s *Sequence) lacks(i int) bool {
+	d, err := s.place.Memory.Describe(s.weights[i].whole)
+	return err != nil || d.Resident < d.Bytes.Size()
 }
 
 // Expect prefetches for the first of the uses, as many as fit the window.

@@ -47,38 +47,3 @@ func TestUploadsOverlapTheSteps(t *testing.T) {
 		})
 	}
 }
-
-// If uses that need no upload counted, the link would idle whenever most weights were in place.
-func TestPrefetchesReachPastWeightsThatAreInPlace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const count, size, ahead = 300, 256, 2
-		weights := make([]Weight, count)
-		for i := range weights {
-			weights[i] = Weight{Data: make([]byte, size), Size: size}
-		}
-		tr := tracker.New()
-		p := testdev.Must(place.Sim(tr, 0, nil))(t)
-		s := New(tr, p, ahead)
-		err := s.Load(t.Context(), weights)
-		uses := 0
-		useUntil := func(end int) {
-			for ; uses < end; uses++ {
-				err = errors.Join(err, s.Begin(t.Context(), 0, []Use{{Weight: int64(uses % count), Size: size}}))
-				synctest.Wait()
-			}
-		}
-		useUntil(count)
-		for _, i := range []int{200, 220, 240} {
-			err = errors.Join(err, p.Memory.Evict(t.Context(), s.weights[i].plain))
-		}
-		for _, c := range []struct{ until, uploads int }{{200, ahead}, {201, ahead + 1}} {
-			useUntil(count + c.until)
-			if got := int(p.Memory.Stats().Uploaded)/size - count; got != c.uploads {
-				t.Errorf("before weight %d is used, %d have been uploaded again, want %d", c.until, got, c.uploads)
-			}
-		}
-		if err := errors.Join(err, s.End(), tr.Close(t.Context()), s.Close(), p.Close()); err != nil {
-			t.Fatal(err)
-		}
-	})
-}

@@ -36,6 +36,7 @@ type stored struct {
 	chosen bool
 	plain  *tracker.Buffer[byte]
 	coded  *compress.Matrix // of one column, so that any elements are a run of rows
+	whole  tracker.Access   // brings all of it to the memory
 }
 
 func (w *stored) rows(u Use) compress.Rows {
@@ -77,6 +78,10 @@ func (s *Sequence) Load(ctx context.Context, weights []Weight) (err error) {
 		}
 		if err == nil && loaded.coded == nil {
 			loaded.plain, err = s.register(ctx, &w)
+		}
+		if err == nil {
+			// One that is too large to decode at once can still be used in pieces, which are not predicted.
+			loaded.whole, _ = loaded.access(Use{Size: loaded.size})
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return fmt.Errorf("weight %q: %w", w.Label, err)
