@@ -52,7 +52,7 @@ func (rt *Runtime) waitErrorLocked(n *node, err error) *tracker.WaitError {
 // blockerLocked returns the oldest task that is held up, among n and all that n follows, or nil.
 // Nodes do not list their predecessors, so it searches forward from those tasks.
 func (rt *Runtime) blockerLocked(n *node) *node {
-	rt.walks++
+	walk := rt.newWalkLocked()
 	for blocker := rt.unfinished.oldest; blocker != nil; blocker = blocker.newer {
 		for todo := []*node{blocker}; blocker.heldUp != notHeldUp && len(todo) > 0; {
 			p := todo[len(todo)-1]
@@ -60,8 +60,8 @@ func (rt *Runtime) blockerLocked(n *node) *node {
 			if p == n {
 				return blocker
 			}
-			if p.visit != rt.walks && p.seq < n.seq {
-				p.visit = rt.walks
+			if p.visit != walk && p.seq < n.seq {
+				p.visit = walk
 				for _, e := range p.successors {
 					todo = append(todo, e.to)
 				}

@@ -83,8 +83,7 @@ func (n *node) launchedBeforeLocked() []*node {
 	if len(n.behind) == 0 {
 		return nil
 	}
-	n.worker.rt.walks++
-	return n.launchedInWalkLocked(n.worker.rt.walks)
+	return n.launchedInWalkLocked(n.worker.rt.newWalkLocked())
 }
 
 // launchedInWalkLocked is launchedBeforeLocked, less the tasks that a walk has met already.

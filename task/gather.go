@@ -33,8 +33,7 @@ func (b *batch) gatherLocked(n *node) {
 	if n.newer == nil || n.seq < w.window.noBatchUntil || !n.suitsBatchLocked(w) {
 		return
 	}
-	w.rt.walks++
-	g, rival := gathering{b: b, w: w, walk: w.rt.walks, queued: n.newer}, w.ready.first()
+	g, rival := gathering{b: b, w: w, walk: w.rt.newWalkLocked(), queued: n.newer}, w.ready.first()
 	next := g.afterLocked(n)
 	repeating := next != nil && next.repeats(n)
 	timeLeft, roomLeft := maxBatchTime, n.placed.room/batchShare

@@ -22,6 +22,13 @@ type graph struct {
 	launched []*node // storage for launchedBeforeLocked
 }
 
+// newWalkLocked returns a mark that nothing has yet. A walk through the graph leaves it on what it
+// meets, so that it meets each only once.
+func (g *graph) newWalkLocked() uint64 {
+	g.walks++
+	return g.walks
+}
+
 // links are a node's edges.
 type links struct {
 	predecessors int     // nodes still in the graph that it follows

@@ -46,8 +46,7 @@ func (r *runner) prepareLaunchLocked(n *node, at instant) {
 	r.follows, r.otherFlights, r.mayMiss = n.predecessors > 0, w.window.flights > 0, n.misses || w.hintingLocked()
 	r.written = append(r.written[:0], make([]bool, len(n.operands))...)
 	r.batch.gatherLocked(n)
-	w.rt.walks++
-	walk := w.rt.walks
+	walk := w.rt.newWalkLocked()
 	r.flight = w.newFlightLocked(n, r.followLocked(n, walk), at)
 	if !n.has(privateArg) && !n.alone {
 		w.window.launching, r.exclusive = true, true
@@ -60,7 +59,7 @@ func (r *runner) prepareLaunchLocked(n *node, at instant) {
 // followLocked notes the last event and the leases of each flight that n follows. It returns a queue
 // that ends with one of them, or nil.
 //
-// It marks the tasks and flights that it meets with walk, a value of graph.walks, and skips those that have
+// It marks the tasks and flights that it meets with walk, from newWalkLocked, and skips those that have
 // the mark. All the tasks of a batch pass the same value. Otherwise many tasks behind many others would cost
 // the product of their numbers (TestTasksBehindManyLaunchedOnes).
 func (r *runner) followLocked(n *node, walk uint64) (q *queue) {

@@ -152,8 +152,7 @@ func (f *flight) landSlowly() {
 	f.endLeases()
 	if n.has(lastArg) && f.results == nil {
 		rt.mu.Lock()
-		rt.walks++
-		n.unmarkBackLocked(rt.walks)
+		n.unmarkBackLocked(rt.newWalkLocked())
 		rt.mu.Unlock()
 		// The flight keeps its place in the window for briefWait, so that the next task can use the
 		// room that n frees. After that, a user's lease must hold up no launch.
