@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/residency/residency/capi/internal/place"
+	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
 	"github.com/residency/residency/tracker"
 )
@@ -19,27 +20,25 @@ func loaded(t *testing.T, count, room, ahead int) *Sequence {
 	for i := range weights {
 		weights[i] = Weight{Data: make([]byte, weightBytes), Size: weightBytes}
 	}
+	return load(t, weights, room*weightBytes, nil, ahead)
+}
+
+func load(t *testing.T, weights []Weight, budget int, timing *sim.Timing, ahead int) *Sequence {
 	tr := tracker.New()
-	p := testdev.Must(place.Sim(tr, int64(room*weightBytes), nil))(t)
+	p := testdev.Must(place.Sim(tr, int64(budget), timing))(t)
 	s := New(tr, p, ahead)
-	if err := s.Load(t.Context(), weights); err != nil {
-		t.Fatal(err)
-	}
+	testdev.OK(t, s.Load(t.Context(), weights))
 	return s
 }
 
 func unload(t *testing.T, s *Sequence) {
-	if err := errors.Join(s.End(), s.tracker.Close(t.Context()), s.Close(), s.place.Close()); err != nil {
-		t.Error(err)
-	}
+	testdev.OK(t, errors.Join(s.End(), s.tracker.Close(t.Context()), s.Close(), s.place.Close()))
 }
 
 // useFirst uses the first n weights in turn, and lets the prefetches of each step end.
 func useFirst(t *testing.T, s *Sequence, n int) {
 	for i := range n {
-		if err := s.Begin(t.Context(), 0, []Use{{Weight: int64(i), Size: weightBytes}}); err != nil {
-			t.Fatal(err)
-		}
+		testdev.OK(t, s.Begin(t.Context(), 0, []Use{{Weight: int64(i), Size: weightBytes}}))
 		synctest.Wait()
 	}
 }
@@ -49,9 +48,7 @@ func evict(t *testing.T, s *Sequence, weights ...stored) {
 	for _, w := range weights {
 		err = errors.Join(err, s.place.Memory.Evict(t.Context(), w.plain))
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	testdev.OK(t, err)
 }
 
 func TestWhatBoundsThePrefetches(t *testing.T) {

@@ -15,12 +15,13 @@ import (
 	"github.com/residency/residency/tracker"
 )
 
-// windowShare keeps what is prefetched within one part in so many of the room. Prefetched bytes
-// take the place of bytes that could have stayed.
+// The window is the most bytes that are prefetched, and is one part in windowShare of the room. Prefetched
+// bytes take the place of bytes that could have stayed.
 const windowShare = 4
 
-// maxPredictions bounds the uses that are looked at. They keep room from other prefetches, even if they never
-// come, and would go round a cycle of small weights until they filled the window. With 128, a model was no faster.
+// maxPredictions is the most uses that are predicted at a time. Other prefetches cannot evict their weights, even
+// if the uses never come. With no bound, predictions would go round a cycle of small weights until they filled the window.
+// In simulated time, a larger bound makes a transformer no faster.
 const maxPredictions = 32
 
 // A Use is some bytes of a weight. It has the layout of rsd_use.
@@ -131,10 +132,11 @@ func (s *Sequence) followLocked(u Use) {
 }
 
 // prefetchLocked predicts uses until s.ahead of them need a copy. If those that need none counted, the
-// link would idle whenever most weights were in place. They are prefetched all the same, which keeps
-// the other prefetches from evicting them.
+// link would idle whenever most weights were in place. A weight that is in place is prefetched all the
+// same, which keeps other prefetches from evicting it.
 func (s *Sequence) prefetchLocked() {
-	// An acquire or a lower budget can still evict them, and each would then be copied only at its use.
+	// An acquire or a lower budget can evict weights that were in place when they were predicted. Each
+	// would be copied only at its use, unless they were predicted again.
 	if next := s.order.expected; len(next) > 0 && !next[0].missing && s.lacks(next[0].weight) {
 		s.order.forget()
 	}

@@ -1,16 +1,13 @@
 package sequence
 
 import (
-	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/residency/residency/capi/internal/place"
 	"github.com/residency/residency/device/sim"
 	"github.com/residency/residency/internal/testdev"
-	"github.com/residency/residency/tracker"
 )
 
 // The steps take as long as the bytes that cannot stay, so with no prefetch a pass would take twice that.
@@ -23,16 +20,15 @@ func TestUploadsOverlapTheSteps(t *testing.T) {
 	}
 	for _, quarters := range []int{1, 2, 3} {
 		synctest.Test(t, func(t *testing.T) {
-			tr, budget := tracker.New(), total*quarters/4
+			budget := total * quarters / 4
 			link := sim.Link{Bandwidth: float64(total-budget) / floor.Seconds()}
-			p := testdev.Must(place.Sim(tr, int64(budget), &sim.Timing{Upload: link}))(t)
-			s := New(tr, p, 4)
-			err := s.Load(t.Context(), weights)
+			s := load(t, weights, budget, &sim.Timing{Upload: link}, 4)
+			defer unload(t, s)
 			run := func() time.Duration {
 				start := time.Now()
 				for i := range passes * len(weights) {
 					i %= len(weights)
-					err = errors.Join(err, s.Begin(t.Context(), 0, []Use{{Weight: int64(i), Size: int64(weights[i].Size)}}))
+					testdev.OK(t, s.Begin(t.Context(), 0, []Use{{Weight: int64(i), Size: int64(weights[i].Size)}}))
 					time.Sleep(floor / time.Duration(len(weights)))
 				}
 				return time.Since(start) / passes
@@ -40,9 +36,6 @@ func TestUploadsOverlapTheSteps(t *testing.T) {
 			run() // learns the order
 			if took := run(); took > floor*3/2 {
 				t.Errorf("with room for %d quarters, a pass takes %v, and the floor is %v", quarters, took, floor)
-			}
-			if err := errors.Join(err, s.End(), tr.Close(t.Context()), s.Close(), p.Close()); err != nil {
-				t.Fatal(err)
 			}
 		})
 	}

@@ -80,7 +80,7 @@ func (s *Sequence) Load(ctx context.Context, weights []Weight) (err error) {
 			loaded.plain, err = s.register(ctx, &w)
 		}
 		if err == nil {
-			// One that is too large to decode at once can still be used in pieces, which are not predicted.
+			// This fails for a weight that is too large to decode at once. Its pieces can still be used, and do not need whole.
 			loaded.whole, _ = loaded.access(Use{Size: loaded.size})
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
