@@ -208,7 +208,7 @@ class Bench:
         self.token("compressed", model, self.offloaded(model, self.budget, compress=True))
 
     def fits(self) -> None:
-        """Takes turns with the resident model at each token. The host sets both times, and its speed drifts by a tenth."""
+        """Takes turns with the resident model at each token. Both wait only for the CPU, whose speed drifts by a tenth."""
         model = twin(self.on_host)
         self.offloaded(model, None)
         decoders = self.decoder(self.dense), self.decoder(model)
@@ -261,7 +261,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="row", help=f"any of {', '.join(ROWS)}; by default all")
     parser.add_argument("--peer", metavar="FILE")
-    parser.add_argument("--gib", type=int, default=6, help="what the dense model's layers get of the device")
+    parser.add_argument("--gib", type=int, default=6, help="what the dense model's layers get; FILE sets the peer's")
     parser.add_argument("--profile", action="store_true", help="print a cProfile of one token of each offloaded model")
     parser.add_argument("--ahead", type=int, default=_store.AHEAD, help="how many weights are copied before their use")
     parser.add_argument("--folder", help="where to write the checkpoint, of 13 GiB")
